@@ -3,6 +3,8 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 tools=${TOWPATH_RIG_TOOLS:-$root/.rig/tools}
+# shellcheck disable=SC2034 # read by the scripts that source this
+built=${CARGO_TARGET_DIR:-$root/target}/debug
 simulator=@cloud-copilot/iam-simulate@0.1.173
 
 fail() {
@@ -15,6 +17,18 @@ choose_rig() {
     [[ $1 =~ ^[A-Za-z0-9][A-Za-z0-9_-]*$ && $1 != tools ]] || fail "'$1' cannot name a rig"
     # shellcheck disable=SC2034 # read by the scripts that source this
     state=$root/.rig/$1
+}
+
+# From the folder of a build to a new one. Stripped, since the emulator holds each function in memory and unpacks it again.
+copy_functions() {
+    local source function
+    [[ -x $1/driver ]] || fail "$1 has no functions; run: cargo build --workspace --all-targets"
+    mkdir "$2"
+    for source in "$root"/functions/src/bin/*.rs; do
+        function=$(basename "$source" .rs)
+        # An earlier release may not have them all. `towpath deploy` names any that it misses.
+        [[ ! -x $1/$function ]] || strip -o "$2/$function" "$1/$function"
+    done
 }
 
 # Does nothing when the pinned versions are there already.

@@ -46,6 +46,10 @@ class Control:
         client = self._cloud.client(emulator.session(role, "test"), place.region) if role else self._cloud.admin(place)
         return client(service, operation, **parameters)
 
+    def control_download(self, place: Place, bucket: str, key: str) -> str:
+        """An object in base64, since `aws` gives bytes as text."""
+        return base64.b64encode(self._cloud.admin(place)("s3", "GetObject", Bucket=bucket, Key=key)["Body"]).decode()
+
     def control_credentials(self, _place: Place, role: str, session: str = "test") -> dict[str, str]:
         return emulator.session(role, session).environment()
 

@@ -4,6 +4,7 @@ mod approvals;
 mod bad_events;
 mod blocked;
 mod doctor;
+mod frozen;
 mod guard;
 mod install;
 mod metrics;

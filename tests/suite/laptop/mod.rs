@@ -9,7 +9,7 @@ mod interruptions;
 mod lanes;
 mod pages;
 mod running;
-mod serving;
+pub mod serving;
 mod sources;
 mod terminal;
 

@@ -56,11 +56,13 @@ fn try_wait_for<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
 /// A source folder, and beside it `$SCRATCH`, where steps can leave marks for the test.
 pub struct Project {
     folder: TempDir,
+    /// The `towpath` that it runs, if not this build's.
+    pub other_build: Option<PathBuf>,
 }
 
 impl Project {
     pub fn empty() -> Project {
-        let project = Project { folder: tempfile::tempdir().unwrap() };
+        let project = Project { folder: tempfile::tempdir().unwrap(), other_build: None };
         fs::create_dir(project.root()).unwrap();
         fs::create_dir(project.scratch("")).unwrap();
         project
@@ -81,6 +83,11 @@ impl Project {
             assert!(Command::new("cp").arg("-Rp").arg(entry.path()).arg(project.root()).status().unwrap().success());
         }
         project
+    }
+
+    /// Holds the root and `$SCRATCH`.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     pub fn root(&self) -> PathBuf {
@@ -140,7 +147,7 @@ impl Project {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = self.program(binary());
+        let mut command = self.program(self.other_build.clone().unwrap_or_else(binary));
         command.args(args);
         command
     }

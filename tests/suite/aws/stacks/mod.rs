@@ -1,6 +1,6 @@
 //! Stacks, CDK apps, sites, functions and services, in one account and in many.
 
-mod app;
+pub mod app;
 mod cdk;
 mod cloudformation;
 mod corpus;

@@ -53,6 +53,15 @@ class CodeBuild(Service):
     def control_builds(self, place: Place, project: str) -> list[Json]:
         return [build.described() | {"log": build.log_text()} for build in self._builds_of(place, project)]
 
+    def control_export(self, place: Place, project: str) -> list[Json]:
+        """The builds that have not ended, for `import` on another rig."""
+        return [build.exported() for build in self._builds_of(place, project) if not build.ended.is_set()]
+
+    def control_import(self, place: Place, build: Json) -> None:
+        """Runs it from its start, under the id that it had."""
+        with self._lock:
+            self._launch(place, build)
+
     def _builds_of(self, place: Place, project: str) -> list[Build]:
         return [build for build in list(self._builds.values()) if (build.place, build.project) == (place, project)]
 

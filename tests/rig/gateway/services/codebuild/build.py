@@ -41,7 +41,7 @@ class _StoppedError(Exception):
 class Build:
     def __init__(self, cloud: Cloud, place: Place, settings: Json, fleet: Fleet, *, doomed: bool) -> None:
         self.place, self.project = place, settings["projectName"]
-        self.id = f"{self.project}:{uuid.uuid4()}"
+        self.id: str = settings.get("id") or f"{self.project}:{uuid.uuid4()}"
         self.arn = place.arn("codebuild", f"build/{self.id}")
         self.stop, self.ended = threading.Event(), threading.Event()
         self._cloud, self._fleet, self._doomed, self._settings = cloud, fleet, doomed, settings
@@ -60,6 +60,9 @@ class Build:
     def described(self) -> Json:
         with self._lock:
             return copy.deepcopy(self.record)
+
+    def exported(self) -> Json:
+        return self._settings | {"id": self.id}
 
     def log_text(self) -> str:
         return self._log.read_text(errors="replace") if self._log.exists() else ""
@@ -84,6 +87,7 @@ class Build:
         role = self._assume_role()
         self._open_log(role)
         self._enter("PROVISIONING")
+        self._cloud.faults.wait_while_held(f"{self.project}/provisioning", self.stop)
         if self._doomed:
             self._end_phase("FAULT", "INSUFFICIENT_CAPACITY", "Insufficient capacity to provision the build host")
             return
