@@ -14,6 +14,7 @@ pub const CDK: &str = "cdk";
 pub const CLOUDFORMATION: &str = "cloudformation";
 pub const CODEBUILD: &str = "codebuild";
 pub const CODEDEPLOY: &str = "codedeploy";
+pub const CODEPIPELINE: &str = "codepipeline";
 pub const ECS: &str = "ecs";
 pub const LAMBDA: &str = "lambda";
 pub const RUN: &str = "run";
@@ -23,7 +24,7 @@ pub const S3: &str = "s3";
 pub const PREVIEWABLE: [&str; 2] = [CDK, CLOUDFORMATION];
 
 /// The kinds that a laptop cannot play on its own.
-pub const AWS_ONLY: [&str; 5] = [CDK, CLOUDFORMATION, ECS, LAMBDA, S3];
+pub const AWS_ONLY: [&str; 6] = [CDK, CLOUDFORMATION, CODEPIPELINE, ECS, LAMBDA, S3];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -143,6 +144,24 @@ pub struct S3 {
 pub struct Lambda {
     pub function: String,
     pub payload: Value,
+    /// [`CODEPIPELINE`], for a function that takes that service's jobs. The rest is for such a one.
+    pub protocol: Option<String>,
+    /// Text, or anything else to be sent as JSON text.
+    pub user_parameters: Value,
+    /// What the function calls each of the step's inputs. With none, it gets none.
+    pub input_artifacts: Vec<String>,
+    pub output_artifacts: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CodePipeline {
+    pub name: String,
+    /// Without one, the pipeline fetches its newest.
+    pub revision: Option<String>,
+    /// The source action that `revision` is for; without one, the pipeline's only one.
+    pub source: Option<String>,
+    pub variables: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

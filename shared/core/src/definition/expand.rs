@@ -10,7 +10,7 @@ use super::fill::{Layout, Scope};
 use super::settings::{self, Use};
 use super::stages::StageSpec;
 use super::steps::StepSpec;
-use super::{Definition, FileSort, NamedFile, approvers, needs, order, values};
+use super::{Definition, FileSort, NamedFile, approvers, needs, order, protocol, values};
 use crate::kinds;
 use crate::plan::{EnvValue, Environment, Input, Lane, LaneIx, Part, Plan, Settings, Stage, Step, StepIx, Template};
 use crate::yaml::quote;
@@ -138,6 +138,14 @@ fn fill_settings(spec: &StepSpec, scope: &mut Scope) -> Settings {
             Use::Approver => scope.known_template(text, "approvers"),
             Use::Capability => scope.known_template(text, "capabilities"),
             Use::Compute => scope.known_template(text, "compute"),
+            Use::Protocol => scope.known_template(text, "protocol"),
+            // Later steps name these.
+            Use::Artifact if !text.is_literal() => {
+                if scope.faults.is_new(text.place, "artifact") {
+                    scope.faults.error(text.place, "an artifact's name takes no expression", "write the name itself");
+                }
+                None
+            }
             _ => scope.template(text),
         };
         let value = match template {
@@ -159,6 +167,10 @@ fn fill_settings(spec: &StepSpec, scope: &mut Scope) -> Settings {
     }
     if spec.is(kinds::APPROVAL) {
         approvers::settle(&mut settings.fixed, spec, scope.faults);
+    } else if spec.is(kinds::LAMBDA) {
+        protocol::check_lambda(&settings.fixed, spec, scope.faults);
+    } else if spec.is(kinds::CODEPIPELINE) {
+        protocol::check_codepipeline(spec, scope.faults);
     }
     settings
 }
@@ -181,6 +193,8 @@ fn checked(value: String, text: &Text, usage: Use, scope: &mut Scope) -> Option<
         Use::Approver => ("an e-mail address or an IAM role", approvers::approver(&value)),
         Use::Capability => ("a capability", settings::capability(&value)),
         Use::Compute => ("a compute type", settings::compute(&value)),
+        Use::Protocol => ("a protocol", protocol::protocol(&value)),
+        Use::Artifact => ("an artifact's name", protocol::artifact(&value)),
     };
     if let Err(advice) = &result
         && scope.faults.is_new(text.place, what)

@@ -6,7 +6,7 @@ use super::expression::{Piece, Text};
 use super::faults::Faults;
 use super::stages::{self, StageSpec};
 use super::steps::StepSpec;
-use super::values;
+use super::{protocol, values};
 use crate::diagnostic::Place;
 use crate::kinds;
 use crate::plan::{Environment, Input, LaneIx, Part, Plan, StageIx, StepIx, Template};
@@ -236,11 +236,18 @@ impl<'a> Scope<'a, '_> {
         }
         let (id, secondary) = written.split_once(':').map_or((&*written, None), |(id, name)| (id, Some(name)));
         let (step, spec) = self.source(&id.split('.').collect::<Vec<_>>(), text.place)?;
+        let made = protocol::output_artifacts(spec);
+        if secondary.map_or(!made.is_empty(), |name| made.contains(&name)) {
+            return Some(Input::Step { step, secondary: secondary.map(str::to_owned) });
+        }
         let (lack, advice) = match (spec.kind?.name, secondary) {
             (kinds::CODEBUILD, Some(name)) if name.is_empty() || !name.chars().all(values::is_name_character) => {
                 ("such secondary artifact", "after the `:`, write a key of the buildspec's `secondary-artifacts`")
             }
             (kinds::CODEBUILD, _) => return Some(Input::Step { step, secondary: secondary.map(str::to_owned) }),
+            (kinds::LAMBDA, _) => {
+                ("such artifact", "a function with `protocol: codepipeline` makes those in its `output-artifacts`")
+            }
             (_, Some(_)) => ("secondary artifact", "only a `codebuild` step does; leave out the `:` and the name"),
             (kinds::RUN, _) if spec.settings.fixed["artifacts"] != serde_json::json!([]) => {
                 return Some(Input::Step { step, secondary: None });

@@ -25,14 +25,12 @@ pub(super) const STEP: Keys = Keys {
 };
 
 /// Keys that are planned: where, which, and what to do for now.
-const NOT_YET: [(&str, &str, &str); 7] = [
+const NOT_YET: [(&str, &str, &str); 5] = [
     ("the file", "paths", "remove it; every stage runs for every commit"),
     ("a stage", "paths", "remove it; the stage runs for every commit"),
     ("a stage", "window", "remove it; an `approval` step can hold the stage"),
     ("a stage", "on-failure", "remove it; to go back, release the earlier commit again"),
     ("a step", "bake", "wait in a `run` step"),
-    ("a step", "codepipeline", "start that pipeline from a `run` step"),
-    ("`lambda`", "protocol", "remove it; the function gets `payload`, and its reply becomes outputs"),
 ];
 
 /// Other tools' words for our keys.

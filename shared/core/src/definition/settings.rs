@@ -51,6 +51,8 @@ pub(super) enum Use {
     Approver,
     Capability,
     Compute,
+    Protocol,
+    Artifact,
 }
 
 use Presence::{Optional, Required};
@@ -62,7 +64,7 @@ fn defaults<T: Default + Serialize>() -> Value {
     json!(T::default())
 }
 
-pub(super) static KINDS: [Kind; 9] = [
+pub(super) static KINDS: [Kind; 10] = [
     Kind { name: kinds::RUN, defaults: defaults::<kinds::Run>, fields: &[] },
     Kind {
         name: kinds::CODEBUILD,
@@ -125,7 +127,24 @@ pub(super) static KINDS: [Kind; 9] = [
     Kind {
         name: kinds::LAMBDA,
         defaults: defaults::<kinds::Lambda>,
-        fields: &[Field("function", NAME, Required), Field("payload", Json, Optional)],
+        fields: &[
+            Field("function", NAME, Required),
+            Field("payload", Json, Optional),
+            Field("protocol", One(Use::Protocol), Optional),
+            Field("user-parameters", Json, Optional),
+            Field("input-artifacts", List(Use::Artifact), Optional),
+            Field("output-artifacts", List(Use::Artifact), Optional),
+        ],
+    },
+    Kind {
+        name: kinds::CODEPIPELINE,
+        defaults: defaults::<kinds::CodePipeline>,
+        fields: &[
+            Field("name", NAME, Required),
+            Field("revision", NAME, Optional),
+            Field("source", NAME, Optional),
+            Field("variables", Pairs, Optional),
+        ],
     },
     Kind {
         name: kinds::ECS,

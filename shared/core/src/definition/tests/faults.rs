@@ -57,9 +57,7 @@ fn keys_that_do_not_work_yet_are_refused_as_such() {
             &format!("`{key}` is not supported yet"),
         );
     }
-    for step in ["bake: {for: 1m}", "codepipeline: {name: x}", "lambda: {function: f, protocol: codepipeline}"] {
-        assert_fault(&with_steps(step), "is not supported yet");
-    }
+    assert_fault(&with_steps("bake: {for: 1m}"), "is not supported yet");
 }
 
 #[test]

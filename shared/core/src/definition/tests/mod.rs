@@ -2,6 +2,7 @@ mod faults;
 mod limits;
 mod order;
 mod plans;
+mod protocol;
 
 use super::{Definition, parse};
 use crate::plan::{Plan, Step};
