@@ -2,9 +2,11 @@
 //!
 //! Whatever wakes it, [`Guard::look`] reads the pipeline afresh, decides by the pure `rules`, commits
 //! its ledger and then acts, so events that are lost, repeated or late cost only time. [`synth`] is
-//! the part that runs inside the pipeline, and [`status`] shows it by execution.
+//! the part that runs inside the pipeline, and [`status`] shows it by execution. [`follow`] lends the
+//! same rules to the `codepipeline` step.
 
 mod assemblies;
+pub mod follow;
 mod guard;
 mod ledger;
 mod links;

@@ -64,6 +64,18 @@ pub struct Action {
     pub timeout: Option<Span>,
 }
 
+impl Action {
+    /// CodePipeline's `revisionType`, if this is a source that can be given a revision.
+    pub fn revision_type(&self) -> Option<&'static str> {
+        match self.provider.as_str() {
+            "CodeCommit" | "CodeStarSourceConnection" => Some("COMMIT_ID"),
+            "S3" => Some("S3_OBJECT_VERSION_ID"),
+            "ECR" => Some("IMAGE_DIGEST"),
+            _ => None,
+        }
+    }
+}
+
 impl Definition {
     pub fn actions(&self) -> impl Iterator<Item = (&str, &Action)> {
         self.stages.iter().flat_map(|stage| stage.actions.iter().map(|action| (stage.name.as_str(), action)))

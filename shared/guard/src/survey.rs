@@ -14,7 +14,7 @@ use crate::rules::loops::RESTART_WITHIN;
 
 /// How many ended executions are kept in view. A loop shows within four.
 const RECENT: usize = 10;
-const MOST_PAGES: usize = 10;
+pub(crate) const MOST_PAGES: usize = 10;
 const CALLS_AT_ONCE: usize = 4;
 
 #[derive(Debug, Default)]

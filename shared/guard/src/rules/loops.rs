@@ -12,7 +12,7 @@ use crate::ports::{Pin, Restart};
 use crate::survey::Picture;
 
 /// A second restart can be honest: new synth commands may make yet another pipeline.
-const HONEST_DEPTH: u32 = 2;
+pub(crate) const HONEST_DEPTH: u32 = 2;
 const MOVING_RESTARTS: u32 = 4;
 const LOOKALIKES: u32 = 3;
 /// Past this, a release out of the blue would surprise everyone.
@@ -131,12 +131,7 @@ impl<'a> Case<'a> {
     fn pins(&self, definition: &Definition) -> Vec<Pin> {
         let revisions = self.execution.pins();
         let pins = definition.sources().filter(|_| definition.takes_revisions).filter_map(|source| {
-            let kind = match source.provider.as_str() {
-                "CodeCommit" | "CodeStarSourceConnection" => "COMMIT_ID",
-                "S3" => "S3_OBJECT_VERSION_ID",
-                "ECR" => "IMAGE_DIGEST",
-                _ => return None,
-            };
+            let kind = source.revision_type()?;
             Some(Pin { source: source.name.clone(), kind, revision: (*revisions.get(&*source.name)?).to_owned() })
         });
         pins.collect()

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod corpus;
+mod follow;
 mod loops;
 mod service;
 mod status;

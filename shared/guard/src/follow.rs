@@ -1,0 +1,183 @@
+//! Following one release through an existing pipeline, from execution to execution.
+//!
+//! It keeps no ledger: where an execution comes from is traced afresh from the pipeline's history.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use towpath_core::task::Fault;
+use towpath_core::time::{Span, Timestamp};
+
+use crate::ledger::Ledger;
+use crate::model::{ActionStatus, Details, Execution, ExecutionStatus, Trigger};
+use crate::ports::CodePipeline;
+use crate::rules::lineage;
+use crate::rules::loops::HONEST_DEPTH;
+use crate::survey::{MOST_PAGES, Picture};
+
+/// How long a cancelled execution's restart may take to begin. The guard's own comes after minutes.
+pub const RESTART_WAIT: Span = Span::minutes(5);
+/// What takes an execution's place begins just after it.
+const MOST_LATER: usize = 20;
+
+/// What an execution must have in order to stand for the one that was started.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wanted {
+    /// A source action, and its revision.
+    pub revision: Option<(String, String)>,
+    pub variables: BTreeMap<String, String>,
+}
+
+/// How far the release has been followed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trail {
+    pub execution: String,
+    pub restarts: u32,
+    /// Someone else started this execution, so it is not the follower's to stop.
+    pub adopted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fate {
+    UnderWay,
+    /// It has ended early, and another may yet take its place.
+    Awaited,
+    /// As the execution's status says, and with nothing in its place.
+    Ended,
+    /// This execution took its place, at another revision or with other variables.
+    Displaced(Execution),
+    /// It restarts over and over.
+    Looping,
+}
+
+#[derive(Clone, Debug)]
+pub struct Followed {
+    pub fate: Fate,
+    pub execution: Execution,
+    pub details: Details,
+}
+
+/// Moves `trail` on to the execution that now stands for the release.
+pub async fn follow(
+    pipeline: &dyn CodePipeline,
+    trail: &mut Trail,
+    wanted: &Wanted,
+    now: Timestamp,
+) -> Result<Followed, Fault> {
+    let unlisted = Fault::unreachable(format!("CodePipeline does not list execution {}", trail.execution));
+    let mut executions = since(pipeline, Some(&trail.execution)).await?;
+    loop {
+        let at = executions.iter().position(|it| it.id == trail.execution).ok_or_else(|| unlisted.clone())?;
+        executions.drain(..at);
+        let execution = executions[0].clone();
+        let details = pipeline.details(&execution.id).await?;
+        let fate = match execution.status {
+            ExecutionStatus::Succeeded => Fate::Ended,
+            _ if trail.restarts > HONEST_DEPTH => Fate::Looping,
+            status if status.is_active() => Fate::UnderWay,
+            _ => match Sequel::read(pipeline, &executions, &details, now).await?.next(trail, wanted, now) {
+                Ok(next) => {
+                    *trail = next;
+                    continue;
+                }
+                Err(fate) => fate,
+            },
+        };
+        return Ok(Followed { fate, execution, details });
+    }
+}
+
+/// That execution and all that began after it, oldest first. Without one, or if it is gone, all that can be listed.
+pub async fn since(pipeline: &dyn CodePipeline, execution: Option<&str>) -> Result<Vec<Execution>, Fault> {
+    let (mut all, mut page) = (Vec::<Execution>::new(), None);
+    for _ in 0..MOST_PAGES {
+        let (mut executions, next) = pipeline.executions(page).await?;
+        // A start between two pages pushes one execution onto both.
+        executions.retain(|it| all.iter().all(|known| known.id != it.id));
+        all.extend(executions);
+        page = next;
+        if let Some(at) = all.iter().position(|it| Some(it.id.as_str()) == execution) {
+            all.truncate(at + 1);
+            break;
+        } else if page.is_none() {
+            break;
+        }
+    }
+    all.reverse();
+    Ok(all)
+}
+
+/// An execution that ended without success, and those after it.
+struct Sequel {
+    picture: Picture,
+    ledger: Ledger,
+    /// The pipeline was updated under it.
+    was_cut_short: bool,
+}
+
+impl Sequel {
+    async fn read(
+        pipeline: &dyn CodePipeline,
+        executions: &[Execution],
+        details: &Details,
+        now: Timestamp,
+    ) -> Result<Sequel, Fault> {
+        let (first, executions) = (&executions[0], executions.iter().take(1 + MOST_LATER).cloned().collect());
+        let mut picture = Picture { executions, ..Picture::default() };
+        picture.details.insert(first.id.clone(), details.clone());
+        for later in &picture.executions[1..] {
+            picture.details.insert(later.id.clone(), pipeline.details(&later.id).await?);
+        }
+        picture.read_all_definitions(pipeline).await?;
+        // The API calls such an execution cancelled, and the guide says that it fails.
+        let is_outdated = picture.newest_definition().is_some_and(|newest| newest.version > details.version);
+        let failed_for_nothing = first.status == ExecutionStatus::Failed
+            && details.actions.iter().all(|run| run.status != ActionStatus::Failed);
+        let was_cut_short = first.status == ExecutionStatus::Cancelled || failed_for_nothing && is_outdated;
+
+        let mut ledger = Ledger::default();
+        let signs = &mut ledger.settings.signs;
+        // Where CDK did not make the pipeline, what updated it is the action that it ended in.
+        if was_cut_short && picture.definition_of(&first.id).and_then(|it| signs.mutation_in(it)).is_none() {
+            signs.mutation = details.latest(|_| true).map(|run| format!("{}/{}", run.stage, run.name));
+        }
+        lineage::trace(&mut ledger, &picture, now);
+        Ok(Sequel { picture, ledger, was_cut_short })
+    }
+
+    fn next(&self, trail: &Trail, wanted: &Wanted, now: Timestamp) -> Result<Trail, Fate> {
+        let (first, later) = (&self.picture.executions[0], &self.picture.executions[1..]);
+        let to = |next: &Execution, is_restart: bool| Trail {
+            execution: next.id.clone(),
+            restarts: trail.restarts + u32::from(is_restart && next.has_revisions_of(first)),
+            adopted: trail.adopted || !is_restart,
+        };
+        let is_restart = |it: &&Execution| self.ledger.kin(&it.id).is_some_and(|kin| kin.origin == first.id);
+        let was_replaced = self.was_cut_short || first.status == ExecutionStatus::Superseded;
+        // An action that failed has failed, whatever its update of the pipeline set off.
+        let may_restart = was_replaced || first.status == ExecutionStatus::Stopped;
+        let restart = later.iter().find(is_restart).filter(|_| may_restart);
+        let mut rivals = later.iter().filter(|it| was_replaced && it.trigger != Trigger::Rollback);
+        if let Some(restart) = restart.filter(|it| self.carries(it, wanted)) {
+            Ok(to(restart, true))
+        } else if may_restart && later.iter().any(|it| !self.picture.is_sourced(it)) {
+            Err(Fate::Awaited)
+        } else if let Some(rival) = rivals.clone().find(|it| self.carries(it, wanted)) {
+            Ok(to(rival, false))
+        } else if let Some(other) = restart.or_else(|| rivals.next()) {
+            Err(Fate::Displaced(other.clone()))
+        } else if was_replaced && now - first.updated < RESTART_WAIT {
+            Err(Fate::Awaited)
+        } else {
+            Err(Fate::Ended)
+        }
+    }
+
+    fn carries(&self, execution: &Execution, wanted: &Wanted) -> bool {
+        let variables = self.picture.details.get(&execution.id).map(|details| &details.variables);
+        let pins = execution.pins();
+        wanted.revision.iter().all(|(source, revision)| pins.get(source.as_str()) == Some(&revision.as_str()))
+            && wanted.variables.iter().all(|(name, value)| variables.and_then(|all| all.get(name)) == Some(value))
+    }
+}

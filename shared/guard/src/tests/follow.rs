@@ -1,0 +1,76 @@
+use towpath_core::time::Span;
+use towpath_engine::ports::Host;
+
+use super::world::{Drift, SET_UPS, SetUp, World};
+use crate::follow::{Fate, RESTART_WAIT, Trail, Wanted, follow};
+use crate::model::ExecutionStatus;
+
+const LOOK: Span = Span::seconds(20);
+
+/// Pushes a commit, which may change the pipeline, and gives the trail of its execution.
+fn release(world: &World, changes_pipeline: bool) -> Trail {
+    world.service.state().push(|source| source.commands += u32::from(changes_pipeline));
+    Trail { execution: world.jobs().last().unwrap().execution.id.clone(), ..Trail::default() }
+}
+
+fn at(revision: &str) -> Wanted {
+    Wanted { revision: Some(("Source".into(), revision.into())), ..Wanted::default() }
+}
+
+/// Follows for an hour, or until there is no more to follow. Gives the fate, and the execution's number.
+async fn outcome(world: &mut World, trail: &mut Trail, wanted: &Wanted) -> (Fate, usize) {
+    let mut fate = Fate::UnderWay;
+    for _ in 0..Span::hours(1).0 / LOOK.0 {
+        fate = follow(&world.service, trail, wanted, world.service.now()).await.unwrap().fate;
+        if !matches!(fate, Fate::UnderWay | Fate::Awaited) {
+            break;
+        }
+        world.wait(LOOK).await;
+    }
+    (fate, 1 + world.jobs().iter().position(|job| job.execution.id == trail.execution).unwrap())
+}
+
+#[tokio::test]
+async fn a_release_is_followed_into_its_restart_whoever_starts_that() {
+    for set_up in SET_UPS {
+        let mut world = World::new(set_up, Drift::None).await;
+        let mut trail = release(&world, true);
+        // The model's pipeline ends in an approval that nobody gives.
+        let (fate, number) = outcome(&mut world, &mut trail, &at("commit01")).await;
+        let restarts = u32::from(set_up != SetUp::Parallel);
+        assert_eq!((fate, number, trail.restarts), (Fate::UnderWay, 1 + restarts as usize, restarts), "{set_up:?}");
+        assert!(!trail.adopted, "{set_up:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_restart_that_never_comes_is_awaited_only_for_a_while() {
+    let mut world = World::unguarded(SetUp::NotRestarting, Drift::None);
+    let mut trail = release(&world, true);
+    assert_eq!(outcome(&mut world, &mut trail, &Wanted::default()).await, (Fate::Ended, 1));
+    let execution = world.jobs().remove(0).execution;
+    assert_eq!((execution.status, world.service.now() - execution.updated), (ExecutionStatus::Cancelled, RESTART_WAIT));
+}
+
+#[tokio::test]
+async fn a_loop_is_not_followed_for_ever() {
+    let mut world = World::unguarded(SetUp::Restarting, Drift::Image);
+    let mut trail = release(&world, false);
+    assert_eq!(outcome(&mut world, &mut trail, &at("commit01")).await, (Fate::Looping, 4));
+}
+
+#[tokio::test]
+async fn another_commit_stands_in_only_where_no_revision_was_asked_for() {
+    for wanted in [at("commit01"), Wanted::default()] {
+        let mut world = World::unguarded(SetUp::NotRestarting, Drift::None);
+        let mut trail = release(&world, true);
+        world.wait_for(1, "SelfMutate").await;
+        world.wait(Span::minutes(3)).await;
+        release(&world, false);
+        match (outcome(&mut world, &mut trail, &wanted).await, wanted.revision) {
+            ((Fate::Displaced(by), 1), Some(_)) => assert_eq!(by.pins()["Source"], "commit02"),
+            ((Fate::UnderWay, 2), None) => assert!(trail.adopted),
+            other => panic!("{other:?}"),
+        }
+    }
+}
