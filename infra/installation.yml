@@ -453,7 +453,7 @@ Resources:
     Type: AWS::Lambda::Function
     Properties:
       FunctionName: !Sub ${AWS::StackName}-links
-      Description: Serves approval links and takes GitHub webhooks.
+      Description: Serves approval links, and takes GitHub webhooks and functions' reports on their jobs.
       Runtime: provided.al2023
       Handler: bootstrap
       Architectures: [!Ref Architecture]
@@ -532,6 +532,7 @@ Resources:
                 Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:towpath/webhook/*
 
   # Neither a browser nor GitHub can sign for IAM: a link's token or a delivery's signature is the proof.
+  # So is a job's id, for a function that signs as if for CodePipeline.
   LinksUrl:
     Type: AWS::Lambda::Url
     Properties:
@@ -773,6 +774,9 @@ Outputs:
     Value: !Ref NoticeTopic
   LinksUrl:
     Value: !GetAtt LinksUrl.FunctionUrl
+  JobsUrl:
+    Description: AWS_ENDPOINT_URL_CODEPIPELINE, for functions that were written for CodePipeline.
+    Value: !Sub ${LinksUrl.FunctionUrl}codepipeline
   ApiUrl:
     Value: !GetAtt ApiUrl.FunctionUrl
   CallerPolicyArn:

@@ -52,7 +52,8 @@ impl Function {
 
     pub fn all_ports(&self) -> Ports {
         let (ports, chain) = self.ports_and_chain();
-        Ports { drivers: steps::drivers(chain, ports.blobs.clone()), ..ports }
+        let links_url = self.installation.links_url.as_deref();
+        Ports { drivers: steps::installed_drivers(chain, ports.blobs.clone(), ports.store.clone(), links_url), ..ports }
     }
 
     /// What making a run takes: every port but the step drivers.

@@ -36,6 +36,7 @@ async function simulate(check, statements) {
   const outcome = await runSimulation({
     request: { principal: check.principal, action: check.action, resource: { resource: check.resource, accountId }, contextVariables },
     identityPolicies: policies,
+    sessionPolicy: check.session_policy ?? undefined,
     resourcePolicy: check.resource_policy ?? undefined,
     serviceControlPolicies: [],
     resourceControlPolicies: [],

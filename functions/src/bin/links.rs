@@ -1,10 +1,17 @@
-//! The only public function: approval links and GitHub's webhook, and nothing of the Api.
+//! The only public function: approval links, GitHub's webhook and reports on jobs, and nothing of the Api.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::post;
 use towpath_aws::SdkConfig;
 use towpath_aws::guard::GuardFunction;
+use towpath_aws::jobs::{self, endpoint};
 use towpath_aws::secrets;
 use towpath_core::registration::SourceSpec;
 use towpath_core::task::Fault;
@@ -23,7 +30,21 @@ async fn main() -> Result<(), Error> {
         guard: Arc::new(GuardFunction::new(&function.config, &function.installation)),
         others: engine.links(),
     }));
+    let pages = pages.merge(jobs_router(engine.clone()));
     serve_url(pages.merge(github::router(Arc::new(Registered { engine, config: function.config })))).await
+}
+
+/// Some SDKs add a slash to an endpoint's path.
+fn jobs_router(engine: Engine) -> Router {
+    let route = post(about_a_job).layer(DefaultBodyLimit::max(endpoint::REQUEST_BYTES));
+    Router::new().route(jobs::PATH, route.clone()).route(&format!("{}/", jobs::PATH), route).with_state(engine)
+}
+
+async fn about_a_job(State(engine): State<Engine>, headers: HeaderMap, body: Bytes) -> impl IntoResponse {
+    let target = headers.get("x-amz-target").and_then(|target| target.to_str().ok()).unwrap_or_default();
+    let (status, body) = endpoint::answer(&engine, target, &body).await;
+    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    (status, [(header::CONTENT_TYPE, endpoint::CONTENT_TYPE)], body.to_string())
 }
 
 struct Registered {

@@ -8,6 +8,7 @@ pub mod fault;
 pub mod guard;
 pub mod install;
 pub mod installation;
+pub mod jobs;
 pub mod metrics;
 pub mod names;
 pub mod needs;

@@ -199,6 +199,12 @@ def role_policies(account: str, name: str) -> list[Json]:
     return [_document(policy) for policy in [*role.get("InlinePolicies", {}).values(), *attached] if policy]
 
 
+def session_policy(caller: Identity) -> Json | None:
+    """The policy that narrowed the session when its role was assumed."""
+    passed = module("services.sts")._sessions.get(caller.key, {}).get("SessionPolicies") or {}
+    return _document(passed["Policy"]) if passed.get("Policy") else None
+
+
 def resource_policy(arn: str) -> tuple[Json | None, str | None]:
     """The policy on a resource, and the account that owns it."""
     if not arn.startswith("arn:"):

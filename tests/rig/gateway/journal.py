@@ -59,6 +59,7 @@ class Journal:
             "principal": caller.role_arn,
             "region": region,
             "policies": emulator.role_policies(caller.account, caller.role),
+            "session_policy": emulator.session_policy(caller),
             "resource_policy": policy if check.action != "iam:PassRole" else None,
             "owner": owner,
         }

@@ -7,6 +7,7 @@ mod doctor;
 mod frozen;
 mod guard;
 mod install;
+mod jobs;
 mod metrics;
 mod overlap_on_dynamodb;
 mod ports;

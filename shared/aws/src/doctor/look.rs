@@ -23,6 +23,7 @@ pub async fn at(session: &Session, thing: &Thing, check: Check) -> Check {
     let seen = match thing.kind {
         Kind::Project => look.project().await,
         Kind::DeploymentGroup => look.group().await,
+        Kind::Codepipeline => look.pipeline().await,
         Kind::Function => look.function().await,
         Kind::Bucket => look.bucket().await,
         Kind::EcsService => look.service().await,
@@ -70,6 +71,12 @@ impl Look<'_> {
         let request = aws_sdk_codedeploy::Client::new(self.session.config()).get_deployment_group();
         let reply = request.application_name(application).deployment_group_name(group).send().await;
         reply.map(|_| true).map_err(|error| self.call("codedeploy:GetDeploymentGroup").fault(&error))
+    }
+
+    async fn pipeline(&self) -> Result<bool, Fault> {
+        let reply =
+            aws_sdk_codepipeline::Client::new(self.session.config()).get_pipeline().name(self.name).send().await;
+        reply.map(|_| true).map_err(|error| self.call("codepipeline:GetPipeline").fault(&error))
     }
 
     /// A dry run checks the name and the permission, and runs nothing.

@@ -18,6 +18,7 @@ const DEFAULT_QUALIFIER: &str = "hnb659fds";
 const KINDS: &[(&str, Kind)] = &[
     ("codebuild:BatchGetProjects", Kind::Project),
     ("codedeploy:GetDeploymentGroup", Kind::DeploymentGroup),
+    ("codepipeline:GetPipeline", Kind::Codepipeline),
     ("lambda:InvokeFunction", Kind::Function),
     ("s3:ListBucket", Kind::Bucket),
     ("cloudfront:CreateInvalidation", Kind::Distribution),

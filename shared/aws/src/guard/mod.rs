@@ -17,6 +17,7 @@ use towpath_guard::synth::Cache;
 use towpath_guard::{Ledgers, Settings};
 
 pub use self::pipeline::AwsPipeline;
+pub(crate) use self::pipeline::start_request;
 use crate::fault::{self, Call};
 use crate::installation::Installation;
 use crate::ports::{DynamoStore, S3Blobs};

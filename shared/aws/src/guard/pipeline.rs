@@ -1,5 +1,6 @@
 //! The calls to CodePipeline.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_codepipeline::Client;
 use aws_sdk_codepipeline::error::{BuildError, ProvideErrorMetadata, SdkError};
+use aws_sdk_codepipeline::operation::start_pipeline_execution::builders::StartPipelineExecutionFluentBuilder;
 use aws_sdk_codepipeline::types::{
     ActionExecutionFilter, ApprovalResult, ApprovalStatus, PipelineVariable, SourceRevisionOverride,
 };
@@ -14,11 +16,12 @@ use towpath_core::approval::Verdict;
 use towpath_core::task::Fault;
 use towpath_engine::ports::{BlobFile, Blobs};
 use towpath_guard::model::{Definition, Details, Execution, Location, StageState};
-use towpath_guard::ports::{Answer, CodePipeline, Restart};
+use towpath_guard::ports::{Answer, CodePipeline, Pin, Restart};
 use towpath_guard::restart_mark;
 
 use super::read;
 use crate::fault::{self, Call};
+use crate::needs::Need;
 use crate::ports::S3Blobs;
 use crate::roles::{Chain, Session};
 
@@ -34,10 +37,12 @@ pub struct AwsPipeline {
 enum Rights {
     Own(Box<SdkConfig>),
     Role { chain: Chain, role: String },
+    Step(Box<(Session, Need)>),
 }
 
 struct Connection<'a> {
     pipeline: &'a str,
+    rights: &'a Rights,
     config: SdkConfig,
     client: Client,
     session: Option<Session>,
@@ -53,6 +58,11 @@ impl AwsPipeline {
         AwsPipeline { name: name.to_owned(), rights: Rights::Role { chain: chain.clone(), role: role.to_owned() } }
     }
 
+    /// In a step's session, which must have been granted `need`.
+    pub(crate) fn of_step(session: &Session, need: &Need) -> AwsPipeline {
+        AwsPipeline { name: need.name.clone(), rights: Rights::Step(Box::new((session.clone(), need.clone()))) }
+    }
+
     async fn connect(&self) -> Result<Connection<'_>, Fault> {
         self.connect_as("guard").await
     }
@@ -60,17 +70,22 @@ impl AwsPipeline {
     async fn connect_as(&self, suffix: &str) -> Result<Connection<'_>, Fault> {
         let (config, session) = match &self.rights {
             Rights::Own(config) => ((**config).clone(), None),
+            Rights::Step(step) => (step.0.config().clone(), None),
             Rights::Role { chain, role } => {
                 let session = chain.guard(&self.name, suffix, role).await?;
                 (session.config().clone(), Some(session))
             }
         };
-        Ok(Connection { pipeline: &self.name, client: Client::new(&config), config, session })
+        Ok(Connection { pipeline: &self.name, rights: &self.rights, client: Client::new(&config), config, session })
     }
 }
 
 impl Connection<'_> {
     fn fault<E: ProvideErrorMetadata + Error + 'static>(&self, action: &str, error: &SdkError<E>) -> Fault {
+        if let Rights::Step(step) = self.rights {
+            let (session, need) = &**step;
+            return session.fault_of(&session.call(&format!("codepipeline:{action}"), need), error);
+        }
         let region = self.config.region().map(ToString::to_string).unwrap_or_default();
         let call = Call::new(format!("codepipeline:{action}"), format!("CodePipeline {} in {region}", self.pipeline));
         match &self.session {
@@ -141,15 +156,7 @@ impl CodePipeline for AwsPipeline {
     async fn restart(&self, restart: &Restart) -> Result<String, Fault> {
         let mark = restart_mark(&restart.parent);
         let aws = self.connect_as(&mark).await?;
-        let mut request = aws.client.start_pipeline_execution().name(&self.name);
-        for pin in &restart.revisions {
-            let revision = SourceRevisionOverride::builder().action_name(&pin.source).revision_type(pin.kind.into());
-            request = request.source_revisions(revision.revision_value(&pin.revision).build().map_err(malformed)?);
-        }
-        for (name, value) in &restart.variables {
-            request =
-                request.variables(PipelineVariable::builder().name(name).value(value).build().map_err(malformed)?);
-        }
+        let request = start_request(&aws.client, &self.name, &restart.revisions, &restart.variables)?;
         let reply = request.client_request_token(format!("towpath-{mark}")).send().await;
         let reply = reply.map_err(|error| aws.fault("StartPipelineExecution", &error))?;
         reply.pipeline_execution_id.ok_or_else(|| hollow("StartPipelineExecution"))
@@ -180,6 +187,23 @@ impl CodePipeline for AwsPipeline {
             |_| Fault::unreachable(format!("s3://{}/{} is too large to fetch", location.bucket, location.key));
         tokio::time::timeout(DOWNLOAD_TIME, blobs.open(&location.key)).await.map_err(too_slow)?
     }
+}
+
+pub(crate) fn start_request(
+    client: &Client,
+    name: &str,
+    revisions: &[Pin],
+    variables: &BTreeMap<String, String>,
+) -> Result<StartPipelineExecutionFluentBuilder, Fault> {
+    let mut request = client.start_pipeline_execution().name(name);
+    for pin in revisions {
+        let revision = SourceRevisionOverride::builder().action_name(&pin.source).revision_type(pin.kind.into());
+        request = request.source_revisions(revision.revision_value(&pin.revision).build().map_err(malformed)?);
+    }
+    for (name, value) in variables {
+        request = request.variables(PipelineVariable::builder().name(name).value(value).build().map_err(malformed)?);
+    }
+    Ok(request)
 }
 
 fn hollow(action: &str) -> Fault {

@@ -1,16 +1,15 @@
 //! The role chain: a function's role, then the pipeline's, then an environment's.
 
+mod again;
 mod session;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use aws_config::identity::IdentityCache;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_sts::types::Tag;
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
@@ -21,6 +20,7 @@ use towpath_core::registration::Registration;
 use towpath_core::state::ErrorReason;
 use towpath_core::task::{Fault, Task};
 
+pub(crate) use self::again::Terms;
 use crate::fault::Call;
 use crate::names;
 
@@ -104,6 +104,8 @@ pub struct Session {
     config: SdkConfig,
     name: String,
     hops: Vec<Hop>,
+    /// The session that took the last hop.
+    before: Option<Arc<Session>>,
     closed_accounts: BTreeSet<String>,
     slot: Slot,
 }
@@ -214,6 +216,7 @@ impl Chain {
             config: config.clone(),
             name: names::session(pipeline, suffix),
             hops: Vec::new(),
+            before: None,
             closed_accounts,
             slot: Slot::default(),
         })
@@ -253,13 +256,13 @@ impl Chain {
             let mut cached = slot.lock().await;
             match cached.as_ref().filter(|credentials| is_fresh(credentials)) {
                 Some(credentials) => credentials.clone(),
-                None => cached.insert(request_credentials(from, hop, &account, region).await?).clone(),
+                None => {
+                    cached.insert(request_credentials(from, hop, &account, region, Terms::default()).await?).clone()
+                }
             }
         };
-        let session = from.in_region(region);
-        let config = session.config.to_builder().credentials_provider(SharedCredentialsProvider::new(credentials));
-        let config = config.identity_cache(IdentityCache::no_cache()).build();
-        Ok(Session { account, partition, config, hops, slot, ..session })
+        let before = Some(Arc::new(from.clone()));
+        Ok(Session { account, partition, hops, before, slot, ..from.in_region(region).with_credentials(credentials) })
     }
 
     fn slot(&self, key: (String, Vec<Hop>)) -> Slot {
@@ -290,9 +293,16 @@ pub(crate) async fn caller_arn(config: &SdkConfig) -> Result<String, Fault> {
     Ok(identity.arn.unwrap_or_default())
 }
 
-async fn request_credentials(from: &Session, hop: &Hop, account: &str, region: &str) -> Result<Credentials, Fault> {
+async fn request_credentials(
+    from: &Session,
+    hop: &Hop,
+    account: &str,
+    region: &str,
+    terms: Terms,
+) -> Result<Credentials, Fault> {
     let sts = aws_sdk_sts::Client::new(&from.config);
     let mut request = sts.assume_role().role_arn(&hop.role).role_session_name(&from.name);
+    request = request.set_policy(terms.policy).set_duration_seconds(terms.lasts.map(|it| it.as_secs() as i32));
     for (key, value) in &hop.tags {
         if let Ok(tag) = Tag::builder().key(key).value(value).build() {
             request = request.tags(tag).transitive_tag_keys(key);

@@ -2,11 +2,12 @@
 
 use std::error::Error;
 
+use aws_config::identity::IdentityCache;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{Region, SdkConfig};
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::ProvideCredentials;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
 use towpath_core::state::{ErrorReason, WaitReason};
 use towpath_core::task::Fault;
@@ -95,6 +96,16 @@ impl Session {
     pub(super) fn in_region(&self, region: &str) -> Session {
         let config = self.config.to_builder().region(Region::new(region.to_owned())).build();
         Session { region: region.to_owned(), config, ..self.clone() }
+    }
+
+    pub(super) fn with_credentials(&self, credentials: Credentials) -> Session {
+        let config = self.config.to_builder().credentials_provider(SharedCredentialsProvider::new(credentials));
+        Session { config: config.identity_cache(IdentityCache::no_cache()).build(), ..self.clone() }
+    }
+
+    /// False for a laptop's own credentials.
+    pub(crate) fn is_assumed(&self) -> bool {
+        !self.hops.is_empty()
     }
 
     pub(super) fn who(&self) -> String {

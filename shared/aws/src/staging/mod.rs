@@ -158,8 +158,24 @@ impl Services {
             }
             None => Source::file(self.inputs(task, root).await?).await?,
         };
-        let location = shelved(session, task, shelf, &format!("{}.zip", source.fingerprint));
-        Ok(source.copy_to(&Object::of(session, location.clone())).await?.then_some(location))
+        shelve(&source, session, task, shelf).await
+    }
+
+    /// Puts a copy of one artifact, just as it is, where the session's own role can read it.
+    pub async fn stage_copy(
+        &self,
+        session: &Session,
+        task: &Task,
+        input: &Artifact,
+    ) -> Result<Option<Location>, Fault> {
+        let source = match self.chain.blob_bucket() {
+            Some((config, bucket)) => {
+                let blob = Location { bucket: bucket.to_owned(), key: input.key.clone() };
+                Source::object(Object::of_function(config, blob)).await?
+            }
+            None => Source::file(self.blobs.open(&input.key).await?).await?,
+        };
+        shelve(&source, session, task, Shelf::Input).await
     }
 
     /// The key of one blob that holds all that the step works in.
@@ -200,6 +216,11 @@ impl Services {
         let blob = Object::of_function(config, Location { bucket: bucket.to_owned(), key: key.to_owned() });
         Ok(Source::object(result).await?.copy_to(&blob).await?.then_some(artifact))
     }
+}
+
+async fn shelve(source: &Source<'_>, session: &Session, task: &Task, shelf: Shelf) -> Result<Option<Location>, Fault> {
+    let location = shelved(session, task, shelf, &format!("{}.zip", source.fingerprint));
+    Ok(source.copy_to(&Object::of(session, location.clone())).await?.then_some(location))
 }
 
 /// Each run has its own copy of an input, or it could find one that is just about to expire.

@@ -5,6 +5,7 @@ mod cdk;
 mod cloudformation;
 mod codebuild;
 mod codedeploy;
+mod codepipeline;
 mod ecs;
 mod input;
 mod lambda;
@@ -18,11 +19,12 @@ use towpath_core::diagnostic::{Checked, Severity};
 use towpath_core::kinds;
 use towpath_core::state::FailReason;
 use towpath_core::task::{Fault, Task};
-use towpath_engine::ports::{Blobs, Drivers, StepDriver};
+use towpath_engine::ports::{Blobs, Drivers, StepDriver, Store};
 
 pub(crate) use self::cdk::check_bootstrap;
 pub(crate) use self::s3::client_for as bucket_client;
 use crate::builds::Build;
+use crate::jobs::{self, Jobs};
 use crate::needs::Need;
 use crate::roles::Chain;
 
@@ -49,14 +51,32 @@ const KINDS: &[Kind] = &[
         driver: |services| Arc::new(cloudformation::Driver(services)),
         needs: cloudformation::needs,
     },
+    Kind {
+        name: kinds::CODEPIPELINE,
+        driver: |services| Arc::new(codepipeline::Driver(services)),
+        needs: codepipeline::needs,
+    },
     Kind { name: kinds::ECS, driver: |services| Arc::new(ecs::Driver(services)), needs: ecs::needs },
-    Kind { name: kinds::LAMBDA, driver: |services| Arc::new(lambda::Driver(services)), needs: lambda::needs },
+    Kind { name: kinds::LAMBDA, driver: |services| Arc::new(lambda::Driver(services, None)), needs: lambda::needs },
     Kind { name: kinds::S3, driver: |services| Arc::new(s3::Driver(services)), needs: s3::needs },
 ];
 
 pub fn drivers(chain: Chain, blobs: Arc<dyn Blobs>) -> Drivers {
     let services = Services { chain, blobs };
     KINDS.iter().map(|kind| (kind.name.to_owned(), (kind.driver)(services.clone()))).collect()
+}
+
+/// As [`drivers`], for an installation: it has an address at which functions can report on their jobs.
+pub fn installed_drivers(
+    chain: Chain,
+    blobs: Arc<dyn Blobs>,
+    store: Arc<dyn Store>,
+    links_url: Option<&str>,
+) -> Drivers {
+    let desk = lambda::Desk { jobs: Jobs(store), url: links_url.map(|url| format!("{url}{}", jobs::PATH)) };
+    let mut drivers = drivers(chain.clone(), blobs.clone());
+    drivers.insert(kinds::LAMBDA.to_owned(), Arc::new(lambda::Driver(Services { chain, blobs }, Some(desk))));
+    drivers
 }
 
 /// Whether a build or a deployment on AWS belongs to the attempt.

@@ -1,6 +1,7 @@
 //! The guard function and `synth-once`, on a CodePipeline that synthesizes and updates itself.
 
 mod approvals;
+mod followed;
 pub mod frozen;
 mod loops;
 mod verbs;

@@ -1,4 +1,7 @@
-//! The `lambda` step: invoke a function, and keep its reply as outputs.
+//! The `lambda` step: invoke a function, and keep its reply as outputs; or give it a job, as CodePipeline does.
+
+mod event;
+mod job;
 
 use std::time::Duration;
 
@@ -7,6 +10,7 @@ use aws_config::timeout::TimeoutConfig;
 use aws_sdk_lambda::Client;
 use aws_sdk_lambda::config::StalledStreamProtectionConfig;
 use aws_sdk_lambda::error::SdkError;
+use aws_sdk_lambda::operation::invoke::InvokeOutput;
 use aws_sdk_lambda::primitives::Blob;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -15,12 +19,16 @@ use sha2::{Digest, Sha256};
 use towpath_core::kinds;
 use towpath_core::state::{ErrorReason, FailReason, WaitReason};
 use towpath_core::task::{Fault, Move, Outputs, Progress, Report, Success, Task, check_outputs};
+use towpath_core::text::shorten;
 use towpath_core::time::{Span, Timestamp};
 use towpath_engine::ports::{Host, StepDriver, System};
 
+use self::job::Attempt;
+pub(super) use self::job::Desk;
 use super::Services;
-use crate::fault;
 use crate::needs::{Access, Need};
+use crate::roles::Session;
+use crate::{fault, staging};
 
 const FUNCTION: Access = Access {
     what: "Lambda function",
@@ -31,10 +39,14 @@ const FUNCTION: Access = Access {
 const ERROR_CHARS: usize = 500;
 
 pub fn needs(step: &Task) -> Result<Vec<Need>, Fault> {
-    Ok(vec![FUNCTION.on(step.settings::<kinds::Lambda>()?.function)])
+    let settings: kinds::Lambda = step.settings()?;
+    let has_artifacts = !settings.input_artifacts.is_empty() || !settings.output_artifacts.is_empty();
+    let of_artifacts = if has_artifacts { staging::needs(step) } else { Vec::new() };
+    Ok([vec![FUNCTION.on(settings.function)], of_artifacts].concat())
 }
 
-pub struct Driver(pub Services);
+/// A laptop has no desk.
+pub struct Driver(pub Services, pub Option<Desk>);
 
 #[async_trait]
 impl StepDriver for Driver {
@@ -45,63 +57,101 @@ impl StepDriver for Driver {
 
     /// A role that cannot be assumed shows here, before the attempt is claimed.
     async fn prepare(&self, task: &Task) -> Result<Report, Fault> {
+        if let Some(attempt) = self.with_jobs(task)? {
+            return attempt.prepare().await;
+        }
         self.0.chain.step(task).await.map(|_| Report::new(Progress::Ready))
     }
 
     /// An invocation leaves nothing to look up, so one whose reply was lost is made again.
     async fn advance(&self, task: &Task, next: Move) -> Result<Report, Fault> {
+        if let Some(attempt) = self.with_jobs(task)? {
+            return attempt.advance(next).await;
+        }
         match next {
             Move::Start { deadline } => self.invoke(task, deadline).await,
             Move::Find { .. } | Move::Follow => Ok(Report::new(Progress::NotFound)),
         }
     }
 
-    async fn cancel(&self, _: &Task) -> Result<Report, Fault> {
-        Ok(Report::new(Progress::NotFound))
+    async fn cancel(&self, task: &Task) -> Result<Report, Fault> {
+        match self.with_jobs(task)? {
+            Some(attempt) => attempt.cancel().await,
+            None => Ok(Report::new(Progress::NotFound)),
+        }
     }
 }
 
 impl Driver {
-    async fn invoke(&self, task: &Task, deadline: Timestamp) -> Result<Report, Fault> {
-        let kinds::Lambda { function, payload } = task.settings()?;
-        let session = self.0.chain.step(task).await?;
-        // The reply comes when the function ends, so the wait is the whole of the claim.
-        let patience = Duration::from((deadline - System.now()).min(task.timeout).max(Span::seconds(1)));
-        let timeouts = session.config().timeout_config().map_or_else(TimeoutConfig::builder, TimeoutConfig::to_builder);
-        let timeouts = timeouts.disable_read_timeout().disable_operation_attempt_timeout();
-        let config = aws_sdk_lambda::config::Builder::from(&session.once(deadline)?)
-            .timeout_config(timeouts.operation_timeout(patience).build())
-            .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
-        let payload = if payload.is_null() { json!({}) } else { payload };
-        let request = Client::from_conf(config.build()).invoke().function_name(&function);
-        let request = request.payload(Blob::new(payload.to_string())).client_context(context(task));
-        let reply = match request.send().await {
-            Ok(reply) => reply,
-            // Taken for a lost reply, a function that is simply slow would be invoked over and over.
-            Err(SdkError::TimeoutError(_)) => {
-                let message = format!("Lambda function {function} did not reply in time, and may still be running");
-                return Err(Fault::failed(FailReason::TimedOut, message));
-            }
-            Err(error) if ["ResourceConflictException", "ResourceNotReadyException"].contains(&fault::code(&error)) => {
-                return Err(Fault::waiting(WaitReason::Busy, format!("Lambda function {function} is not ready yet")));
-            }
-            // These come as HTTP 502, but the function certainly has not run.
-            Err(error)
-                if ["KMS", "EC2", "ENI", "Subnet", "InvalidS"].iter().any(|it| fault::code(&error).starts_with(it)) =>
-            {
+    /// `None` unless the function was written for CodePipeline.
+    fn with_jobs<'a>(&'a self, task: &'a Task) -> Result<Option<Attempt<'a>>, Fault> {
+        let settings: kinds::Lambda = task.settings()?;
+        match (&settings.protocol, &self.1) {
+            (None, _) => Ok(None),
+            (Some(_), Some(desk)) => Ok(Some(Attempt { services: &self.0, desk, task, settings })),
+            // Skipping it would let the steps after it deploy without it.
+            (Some(_), None) => {
                 let message =
-                    format!("Lambda cannot start function {function} ({}); repair its settings", fault::code(&error));
-                return Err(Fault::error(ErrorReason::NeedsRepair, message));
+                    "a function with `protocol: codepipeline` cannot report to a laptop; run it on an installation";
+                Err(Fault::failed(FailReason::CommandFailed, message))
             }
-            Err(error) => return Err(session.fault("lambda:InvokeFunction", &FUNCTION.on(&function))(error)),
-        };
+        }
+    }
+
+    async fn invoke(&self, task: &Task, deadline: Timestamp) -> Result<Report, Fault> {
+        let kinds::Lambda { function, payload, .. } = task.settings()?;
+        let session = self.0.chain.step(task).await?;
+        let payload = if payload.is_null() { json!({}) } else { payload };
+        let reply = send(&session, task, &function, &payload, deadline).await?;
         let body = reply.payload().map_or(&[][..], AsRef::as_ref);
-        let outputs = if reply.function_error().is_some() { Err(error_in(body)) } else { outputs_of(body) };
+        let outputs = if reply.function_error().is_some() {
+            Err(shorten(&error_in(body), ERROR_CHARS))
+        } else {
+            outputs_of(body)
+        };
         Ok(match outputs {
             Ok(outputs) => Report::new(Progress::Succeeded(Success { outputs, ..Success::default() })),
             Err(why) => Report::new(Progress::Failed(FailReason::CommandFailed))
                 .saying(format!("Lambda function {function} in {}/{} failed: {why}", session.account, session.region)),
         })
+    }
+}
+
+async fn send(
+    session: &Session,
+    task: &Task,
+    function: &str,
+    payload: &Value,
+    deadline: Timestamp,
+) -> Result<InvokeOutput, Fault> {
+    // The reply comes when the function ends, so the wait is the whole of the claim.
+    let patience = Duration::from((deadline - System.now()).min(task.timeout).max(Span::seconds(1)));
+    let timeouts = session.config().timeout_config().map_or_else(TimeoutConfig::builder, TimeoutConfig::to_builder);
+    let timeouts = timeouts.disable_read_timeout().disable_operation_attempt_timeout();
+    let config = aws_sdk_lambda::config::Builder::from(&session.once(deadline)?)
+        .timeout_config(timeouts.operation_timeout(patience).build())
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
+    let request = Client::from_conf(config.build()).invoke().function_name(function);
+    let request = request.payload(Blob::new(payload.to_string())).client_context(context(task));
+    match request.send().await {
+        Ok(reply) => Ok(reply),
+        // Taken for a lost reply, a function that is simply slow would be invoked over and over.
+        Err(SdkError::TimeoutError(_)) => {
+            let message = format!("Lambda function {function} did not reply in time, and may still be running");
+            Err(Fault::failed(FailReason::TimedOut, message))
+        }
+        Err(error) if ["ResourceConflictException", "ResourceNotReadyException"].contains(&fault::code(&error)) => {
+            Err(Fault::waiting(WaitReason::Busy, format!("Lambda function {function} is not ready yet")))
+        }
+        // These come as HTTP 502, but the function certainly has not run.
+        Err(error)
+            if ["KMS", "EC2", "ENI", "Subnet", "InvalidS"].iter().any(|it| fault::code(&error).starts_with(it)) =>
+        {
+            let message =
+                format!("Lambda cannot start function {function} ({}); repair its settings", fault::code(&error));
+            Err(Fault::error(ErrorReason::NeedsRepair, message))
+        }
+        Err(error) => Err(session.fault("lambda:InvokeFunction", &FUNCTION.on(function))(error)),
     }
 }
 
@@ -123,7 +173,7 @@ fn context(task: &Task) -> String {
 fn error_in(body: &[u8]) -> String {
     let error: Value = serde_json::from_slice(body).unwrap_or_default();
     let said = [&error["errorType"], &error["errorMessage"]].into_iter().filter_map(Value::as_str).collect::<Vec<_>>();
-    if said.is_empty() { "see its log".to_owned() } else { said.join(": ").chars().take(ERROR_CHARS).collect() }
+    if said.is_empty() { "see its log".to_owned() } else { said.join(": ") }
 }
 
 /// An object's fields, or any other reply as `result`. What is not text is kept as JSON.

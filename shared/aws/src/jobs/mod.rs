@@ -1,0 +1,192 @@
+//! The jobs of functions that were written for CodePipeline: what is stored of one, and how it ends.
+//!
+//! | Partition | Sort key | Record |
+//! |---|---|---|
+//! | `job#TOKEN` | `-` | an attempt's latest [`Job`] |
+//! | `job-id#HASH` | `-` | that attempt's token |
+//!
+//! The driver and the endpoint both write a job, each on condition that the other has not.
+
+pub mod endpoint;
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use towpath_core::record::{decode, digest, encode};
+use towpath_core::state::ErrorReason;
+use towpath_core::task::{Fault, Outputs};
+use towpath_core::time::Timestamp;
+use towpath_engine::ports::{Action, Expect, Host, Key, Stamp, Store, StoreError, System, Transaction, Write};
+
+/// Where the links function takes reports.
+pub const PATH: &str = "/codepipeline";
+const TRIES: usize = 8;
+
+/// One invocation, and what the function has said of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Job {
+    pub id: Secret,
+    /// The job's credentials, so that they can be taken out of whatever the function says.
+    pub credentials: Vec<Secret>,
+    /// Rises with each continuation.
+    pub number: u32,
+    pub opened: Timestamp,
+    /// What `GetJobDetails` answers, but for the id.
+    pub details: Value,
+    pub invocation: Invocation,
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Invocation {
+    #[default]
+    UnderWay,
+    Returned,
+    /// It may or may not have run.
+    Unanswered,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    Succeeded {
+        outputs: Outputs,
+        summary: String,
+    },
+    Continues {
+        token: String,
+        summary: String,
+    },
+    Failed(String),
+    /// Nothing was reported in time.
+    Silent,
+    /// The step was stopped.
+    Withdrawn,
+}
+
+/// Enough to recognise a secret, and not enough to use it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Secret {
+    bytes: usize,
+    digest: String,
+}
+
+impl Secret {
+    pub fn of(text: &str) -> Secret {
+        Secret { bytes: text.len(), digest: digest(text) }
+    }
+
+    fn mask(&self, mut text: String) -> String {
+        let is_it = |part: &str| !part.is_empty() && !part.contains(' ') && digest(part) == self.digest;
+        let mut at = 0;
+        while at < text.len() {
+            if text.get(at..at + self.bytes).is_some_and(is_it) {
+                text.replace_range(at..at + self.bytes, "***");
+            }
+            at += 1;
+        }
+        text
+    }
+}
+
+impl Job {
+    /// Functions quote their event in errors.
+    pub fn mask(&self, text: &str) -> String {
+        self.id.mask(self.mask_credentials(text))
+    }
+
+    fn mask_credentials(&self, text: &str) -> String {
+        self.credentials.iter().fold(text.to_owned(), |text, secret| secret.mask(text))
+    }
+}
+
+/// All random, in the form of a UUID, which is what CodePipeline's clients expect.
+pub(crate) fn new_id() -> String {
+    as_uuid(&format!("{:032x}", System.random()))
+}
+
+/// The first 32 of these hex digits.
+pub(crate) fn as_uuid(hex: &str) -> String {
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..32]].join("-")
+}
+
+/// The name under which a report wakes the attempt's step.
+pub(crate) fn operation(token: &str) -> String {
+    format!("job:{token}")
+}
+
+#[derive(Clone)]
+pub(crate) struct Jobs(pub Arc<dyn Store>);
+
+impl Jobs {
+    pub async fn of_attempt(&self, token: &str) -> Result<Option<Job>, Fault> {
+        Ok(self.get(job_key(token)).await?.map(|(job, _)| job))
+    }
+
+    /// The token of the attempt that the job belongs to.
+    async fn attempt_of(&self, id: &Secret) -> Result<Option<String>, Fault> {
+        Ok(self.get(id_key(id)).await?.map(|(token, _)| token))
+    }
+
+    /// Changes, replaces or removes the attempt's job, all at once with the way from its id to it.
+    pub async fn change<T>(&self, token: &str, change: impl Fn(&mut Option<Job>) -> T) -> Result<T, Fault> {
+        for _ in 0..TRIES {
+            let (before, stamp) = self.get::<Job>(job_key(token)).await?.unzip();
+            let mut after = before.clone();
+            let result = change(&mut after);
+            if after == before {
+                return Ok(result);
+            }
+            let action = after.as_ref().map_or(Action::Delete, |job| Action::Put(encode(job)));
+            let expect = stamp.map_or(Expect::Absent, Expect::Stamp);
+            let mut writes = vec![Write { key: job_key(token), expect, action }];
+            let [old, new] = [before, after].map(|job| job.map(|job| job.id).filter(|id| id.bytes > 0));
+            if old != new {
+                let write = |id, action| Write { key: id_key(&id), expect: Expect::Anything, action };
+                writes.extend(old.map(|id| write(id, Action::Delete)));
+                writes.extend(new.map(|id| write(id, Action::Put(encode(&token)))));
+            }
+            match self.0.commit(&Transaction { stamp: Stamp(System.random() as u64), writes }).await {
+                Err(StoreError::Conflict) => {}
+                written => return written.map(|()| result).map_err(unavailable),
+            }
+        }
+        Err(unavailable(StoreError::Conflict))
+    }
+
+    async fn get<T: DeserializeOwned>(&self, key: Key) -> Result<Option<(T, Stamp)>, Fault> {
+        let Some(item) = self.0.get(&[key]).await.map_err(unavailable)?.pop().flatten() else { return Ok(None) };
+        let record = decode(&item.key, item.body.as_bytes());
+        Ok(Some((record.map_err(|error| Fault::error(ErrorReason::NeedsRepair, error.to_string()))?, item.stamp)))
+    }
+}
+
+fn job_key(token: &str) -> Key {
+    Key { partition: format!("job#{token}"), sort: "-".to_owned() }
+}
+
+fn id_key(id: &Secret) -> Key {
+    Key { partition: format!("job-id#{}", id.digest), sort: "-".to_owned() }
+}
+
+fn unavailable(error: StoreError) -> Fault {
+    Fault::unreachable(error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jobs_secrets_are_taken_out_of_any_text() {
+        let id = new_id();
+        let job = Job { id: Secret::of(&id), credentials: vec![Secret::of("s3/cr+et")], ..Job::default() };
+        assert_eq!(job.mask(&format!("é{id}{id} key=s3/cr+et")), "é****** key=***");
+        assert_eq!(Job::default().mask("nothing to hide"), "nothing to hide");
+        assert!(!encode(&job).contains(&id) && id.len() == 36 && id != new_id());
+    }
+}

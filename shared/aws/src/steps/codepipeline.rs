@@ -1,0 +1,270 @@
+//! The `codepipeline` step: one release through an existing pipeline.
+
+use async_trait::async_trait;
+use aws_sdk_codepipeline::Client;
+use serde::{Deserialize, Serialize};
+use towpath_core::kinds;
+use towpath_core::state::{ErrorReason, FailReason, WaitReason};
+use towpath_core::task::{Fault, Move, Outputs, Progress, Report, Success, Task};
+use towpath_core::text::{one_line, some_of};
+use towpath_core::time::{Span, Timestamp};
+use towpath_engine::ports::{Host, StepDriver, System};
+use towpath_guard::follow::{self, Fate, Followed, RESTART_WAIT, Trail, Wanted};
+use towpath_guard::model::{ActionRun, ActionStatus, Category, Definition, Execution, ExecutionStatus, Trigger};
+use towpath_guard::ports::{CodePipeline, Pin};
+
+use super::Services;
+use crate::fault;
+use crate::guard::{AwsPipeline, start_request};
+use crate::needs::{Access, Need};
+use crate::roles::{Session, Terms, caller_arn};
+
+const PIPELINE: Access = Access {
+    what: "CodePipeline",
+    arn: "codepipeline:{region}:{account}:{name}",
+    actions: &[
+        "codepipeline:GetPipeline",
+        "codepipeline:GetPipelineExecution",
+        "codepipeline:ListActionExecutions",
+        "codepipeline:ListPipelineExecutions",
+        "codepipeline:StartPipelineExecution",
+        "codepipeline:StopPipelineExecution",
+    ],
+    fix: "create it, or name another in the pipeline file",
+};
+/// An execution that has run nothing for this long is kept out of its next stage.
+const HELD_AFTER: Span = Span::seconds(30);
+
+pub fn needs(step: &Task) -> Result<Vec<Need>, Fault> {
+    Ok(vec![PIPELINE.on(step.settings::<kinds::CodePipeline>()?.name)])
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Checkpoint {
+    /// The source action that `revision` is for.
+    source: Option<String>,
+    /// The pipeline's newest execution before the start.
+    after: Option<String>,
+    trail: Option<Trail>,
+}
+
+pub struct Driver(pub Services);
+
+struct Attempt<'a> {
+    services: &'a Services,
+    task: &'a Task,
+    settings: kinds::CodePipeline,
+    session: Session,
+    need: Need,
+    pipeline: AwsPipeline,
+    kept: Checkpoint,
+}
+
+#[async_trait]
+impl StepDriver for Driver {
+    async fn prepare(&self, task: &Task) -> Result<Report, Fault> {
+        let Attempt { settings, pipeline, .. } = self.open(task).await?;
+        let source = pin(&settings, &pipeline.definition(None).await?)?.map(|pin| pin.source);
+        let after = pipeline.executions(None).await?.0.into_iter().next().map(|newest| newest.id);
+        Ok(Report::new(Progress::Ready).keeping(&Checkpoint { source, after, trail: None }))
+    }
+
+    async fn advance(&self, task: &Task, next: Move) -> Result<Report, Fault> {
+        let mut attempt = self.open(task).await?;
+        let found = match next {
+            Move::Start { deadline } => Some(attempt.start(deadline).await?),
+            Move::Find { .. } => attempt.find().await?,
+            Move::Follow => return attempt.follow(false).await,
+        };
+        let Some(execution) = found else { return Ok(Report::new(Progress::NotFound)) };
+        let message = format!("{} has begun", attempt.name(&execution));
+        attempt.kept.trail = Some(Trail { execution, ..Trail::default() });
+        Ok(Report::new(Progress::Running).saying(message).keeping(&attempt.kept))
+    }
+
+    async fn cancel(&self, task: &Task) -> Result<Report, Fault> {
+        self.open(task).await?.follow(true).await
+    }
+}
+
+impl Driver {
+    async fn open<'a>(&'a self, task: &'a Task) -> Result<Attempt<'a>, Fault> {
+        let (settings, session): (kinds::CodePipeline, _) = (task.settings()?, self.0.chain.step(task).await?);
+        let need = PIPELINE.on(&settings.name);
+        let (pipeline, kept) = (AwsPipeline::of_step(&session, &need), task.checkpoint()?.unwrap_or_default());
+        Ok(Attempt { services: &self.0, task, settings, session, need, pipeline, kept })
+    }
+}
+
+/// The revision to start at, if the pipeline can take all that the step gives it.
+fn pin(settings: &kinds::CodePipeline, definition: &Definition) -> Result<Option<Pin>, Fault> {
+    let name = &settings.name;
+    let misfit = |message| Fault::error(ErrorReason::NeedsRepair, format!("CodePipeline {name} {message}"));
+    if !definition.takes_revisions && (settings.revision.is_some() || !settings.variables.is_empty()) {
+        return Err(misfit("is of type V1, which takes no `revision` and no `variables`; make it V2".to_owned()));
+    }
+    if let Some(unknown) = settings.variables.keys().find(|variable| !definition.variables.contains(variable)) {
+        return Err(misfit(format!("has no variable {unknown}; declare it there, or remove it from `variables`")));
+    }
+    if let Some((empty, _)) = settings.variables.iter().find(|(_, value)| value.is_empty()) {
+        let message = format!("variable {empty} is empty, and CodePipeline takes no empty one");
+        return Err(Fault::failed(FailReason::DeployFailed, message));
+    }
+    let Some(revision) = settings.revision.clone() else { return Ok(None) };
+    let named = definition.sources().filter(|action| settings.source.as_ref().is_none_or(|name| action.name == *name));
+    let [source] = named.collect::<Vec<_>>()[..] else {
+        let all = some_of(&Vec::from_iter(definition.sources().map(|action| &action.name)), 10);
+        return Err(misfit(format!("has the source actions {all}; name the one that `revision` is for as `source`")));
+    };
+    let fixed = || misfit(format!("fetches from {}, which takes no `revision`; remove that", source.provider));
+    Ok(Some(Pin { source: source.name.clone(), kind: source.revision_type().ok_or_else(fixed)?, revision }))
+}
+
+impl Attempt<'_> {
+    fn name(&self, execution: &str) -> String {
+        format!("execution {execution} of CodePipeline {}", self.settings.name)
+    }
+
+    /// An execution cannot be looked up by its request's token, but it shows the session that started it.
+    fn mark(&self) -> &str {
+        &self.task.token[..self.task.token.len().min(15)]
+    }
+
+    async fn start(&self, deadline: Timestamp) -> Result<String, Fault> {
+        let Attempt { settings, session, task, need, .. } = self;
+        let ready = async {
+            let pin = pin(settings, &self.pipeline.definition(None).await?)?;
+            Ok((pin, self.services.chain.again(session, task, self.mark(), Terms::default()).await?))
+        };
+        let (pin, marked) = ready.await.map_err(before_the_start)?;
+        let client = Client::new(&marked.as_ref().unwrap_or(session).once(deadline)?);
+        let request = start_request(&client, &settings.name, pin.as_slice(), &settings.variables)?;
+        let busy = |reason, why| Fault::waiting(reason, format!("CodePipeline {} {why}", settings.name));
+        match request.client_request_token(&task.token).send().await {
+            Ok(reply) => {
+                reply.pipeline_execution_id.ok_or_else(|| Fault::unreachable("CodePipeline named no execution"))
+            }
+            Err(error) => Err(match fault::code(&error) {
+                "ConflictException" => busy(WaitReason::Busy, "is being changed"),
+                "ConcurrentPipelineExecutionsLimitExceededException" => {
+                    busy(WaitReason::Capacity, "has as many executions as it may")
+                }
+                _ => session.fault("codepipeline:StartPipelineExecution", need)(error),
+            }),
+        }
+    }
+
+    /// A laptop's own credentials carry no mark, so there it is the caller's first execution since.
+    async fn find(&self) -> Result<Option<String>, Fault> {
+        let mark =
+            if self.session.is_assumed() { self.mark().into() } else { caller_arn(self.session.config()).await? };
+        let after = self.kept.after.as_deref();
+        let is_ours = |it: &Execution| {
+            Some(&*it.id) != after && matches!(&it.trigger, Trigger::Call(caller) if caller.ends_with(&mark))
+        };
+        Ok(follow::since(&self.pipeline, after).await?.into_iter().find(is_ours).map(|it| it.id))
+    }
+
+    async fn follow(mut self, stopping: bool) -> Result<Report, Fault> {
+        let Some(mut trail) = self.kept.trail.take() else { return Ok(Report::new(Progress::NotFound)) };
+        let revision = self.kept.source.clone().zip(self.settings.revision.clone());
+        let wanted = Wanted { revision, variables: self.settings.variables.clone() };
+        let followed = follow::follow(&self.pipeline, &mut trail, &wanted, System.now()).await?;
+        let report = match followed.fate {
+            Fate::UnderWay if stopping && trail.adopted => Report::new(Progress::Stopped),
+            Fate::UnderWay if stopping => self.stop(&followed).await?,
+            _ => self.judge(&followed, &trail),
+        };
+        Ok(report.keeping(&Checkpoint { trail: Some(trail), ..self.kept }))
+    }
+
+    /// Lets running actions finish, since abandoning them would not stop their work. An approval has none.
+    async fn stop(&self, Followed { execution, details, .. }: &Followed) -> Result<Report, Fault> {
+        let running = with_status(&details.actions, ActionStatus::InProgress);
+        let abandon = !running.is_empty() && running.iter().all(|run| run.category == Category::Approval);
+        if abandon || execution.status != ExecutionStatus::Stopping {
+            let request = Client::new(self.session.config()).stop_pipeline_execution().abandon(abandon);
+            let request = request.pipeline_name(&self.settings.name).pipeline_execution_id(&execution.id);
+            let harmless = ["DuplicatedStopRequestException", "PipelineExecutionNotStoppableException"];
+            if let Err(error) = request.reason(format!("towpath stopped {}", self.task.run)).send().await
+                && !harmless.contains(&fault::code(&error))
+            {
+                return Err(self.session.fault("codepipeline:StopPipelineExecution", &self.need)(error));
+            }
+        }
+        Ok(Report::new(Progress::Running))
+    }
+
+    fn judge(&self, Followed { fate, execution, details }: &Followed, trail: &Trail) -> Report {
+        let name = match trail {
+            Trail { adopted: true, .. } => {
+                format!("{}, which took the place of the step's own,", self.name(&execution.id))
+            }
+            Trail { restarts: 1.., .. } => format!("{}, a restart of the step's own,", self.name(&execution.id)),
+            _ => self.name(&execution.id),
+        };
+        let say = |progress, what: &str| Report::new(progress).saying(one_line(&format!("{name} {what}")));
+        let failed = |what: &str| say(Progress::Failed(FailReason::DeployFailed), what);
+        let running = with_status(&details.actions, ActionStatus::InProgress);
+        let moved = details.actions.iter().map(|run| run.updated).fold(execution.updated, Timestamp::max);
+        let list = |runs: &[&ActionRun]| some_of(&Vec::from_iter(runs.iter().map(|run| place(run))), 5);
+        match (fate, execution.status) {
+            (Fate::UnderWay, _) if running.is_empty() && System.now() - moved > HELD_AFTER => {
+                say(Progress::Waiting(WaitReason::Busy), "waits for its next stage, which is taken or disabled")
+            }
+            (Fate::UnderWay, _) if running.is_empty() => say(Progress::Running, "is between actions"),
+            (Fate::UnderWay, _) if running.iter().all(|run| run.category == Category::Approval) => {
+                say(Progress::Waiting(WaitReason::Busy), &format!("waits for {} to be approved there", list(&running)))
+            }
+            (Fate::UnderWay, _) => say(Progress::Running, &format!("is at {}", list(&running))),
+            (Fate::Awaited, _) => say(Progress::Running, "has ended early; looking for what takes its place"),
+            (Fate::Looping, _) => failed("is part of a self-mutation loop, which goes on; `towpath guard add` ends it"),
+            (Fate::Displaced(by), _) => {
+                let revisions = some_of(&Vec::from_iter(by.pins().into_values()), 5);
+                let how = if execution.status == ExecutionStatus::Superseded { "superseded" } else { "replaced" };
+                failed(&format!(
+                    "was {how} by {} (at {revisions}), which lacks the step's revision or variables",
+                    by.id
+                ))
+            }
+            (Fate::Ended, ExecutionStatus::Succeeded) => {
+                let is_named = |source: &str| self.kept.source.as_deref().is_none_or(|named| named == source);
+                let revision = execution.pins().into_iter().find(|(source, _)| is_named(source)).unwrap_or_default().1;
+                let outputs = [("execution", execution.id.as_str()), ("revision", revision)];
+                let outputs = Outputs::from(outputs.map(|(key, value)| (key.to_owned(), value.to_owned())));
+                say(Progress::Succeeded(Success { outputs, ..Success::default() }), "succeeded")
+            }
+            (Fate::Ended, ExecutionStatus::Cancelled) => {
+                failed(&format!("was cancelled by an update, and nothing restarted it within {RESTART_WAIT}"))
+            }
+            (Fate::Ended, ExecutionStatus::Superseded) => failed("was superseded"),
+            (Fate::Ended, ExecutionStatus::Stopped) => failed(&format!("was stopped. {}", execution.note)),
+            (Fate::Ended, _) => match with_status(&details.actions, ActionStatus::Failed).last() {
+                // Neither `retries` nor `tolerate` may overrule a person.
+                Some(run) if run.category == Category::Approval => {
+                    let what = format!("was not approved at {}: {}", place(run), run.summary);
+                    say(Progress::Failed(FailReason::Rejected), &what)
+                }
+                Some(run) => failed(&format!("failed at {}: {}", place(run), run.summary)),
+                None => failed(&format!("failed. {}", execution.note)),
+            },
+        }
+    }
+}
+
+/// From a start, `Unreachable` would say that the execution may have begun.
+fn before_the_start(fault: Fault) -> Fault {
+    if fault.needs_a_person() { fault } else { Fault::waiting(WaitReason::Backoff, fault.message) }
+}
+
+/// Oldest first.
+fn with_status(runs: &[ActionRun], status: ActionStatus) -> Vec<&ActionRun> {
+    let mut runs: Vec<_> = runs.iter().filter(|run| run.status == status).collect();
+    runs.sort_by_key(|run| run.started);
+    runs
+}
+
+fn place(run: &ActionRun) -> String {
+    format!("{}/{}", run.stage, run.name)
+}

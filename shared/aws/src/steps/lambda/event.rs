@@ -1,0 +1,104 @@
+//! What a function that was written for CodePipeline is given: a job, its artifacts, and credentials for just those.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use aws_credential_types::Credentials;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use towpath_core::kinds::Lambda;
+use towpath_core::record::digest;
+use towpath_core::task::{Fault, Task};
+
+use crate::roles::{Session, Terms};
+use crate::staging::{self, Location, Shelf};
+use crate::steps::Services;
+
+/// Outlasts the longest function.
+const CREDENTIALS_LAST: Duration = Duration::from_secs(20 * 60);
+
+/// Where an attempt's input artifacts are staged, in order. It is the attempt's checkpoint.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Staged {
+    pub inputs: Vec<Location>,
+}
+
+pub fn output(session: &Session, task: &Task, name: &str) -> Location {
+    staging::shelved(session, task, Shelf::Result, &format!("{}/{name}", task.token))
+}
+
+/// The step's own role, cut down to reading the inputs and writing the outputs.
+pub async fn credentials(services: &Services, session: &Session, task: &Task) -> Result<Credentials, Fault> {
+    let (settings, staged): (Lambda, Staged) = (task.settings()?, task.checkpoint()?.unwrap_or_default());
+    let inputs: Vec<_> = staged.inputs.iter().map(|input| input.arn(&session.partition)).collect();
+    let mut statements = Vec::new();
+    if !inputs.is_empty() {
+        statements.push(json!({"Effect": "Allow", "Action": "s3:GetObject", "Resource": inputs}));
+    }
+    if !settings.output_artifacts.is_empty() {
+        // Naming each could take the policy past the size that STS allows.
+        let outputs = output(session, task, "*").arn(&session.partition);
+        statements.push(json!({"Effect": "Allow", "Action": ["s3:GetObject", "s3:PutObject"], "Resource": outputs}));
+    }
+    if statements.is_empty() {
+        statements.push(json!({"Effect": "Deny", "Action": "*", "Resource": "*"}));
+    }
+    let policy = json!({"Version": "2012-10-17", "Statement": statements}).to_string();
+    let terms = Terms { policy: Some(policy), lasts: Some(CREDENTIALS_LAST) };
+    let given = services.chain.again(session, task, "job", terms).await?;
+    given.ok_or_else(|| Fault::unreachable("no role stands behind this step; this is a bug"))?.credentials().await
+}
+
+/// The job as `GetJobDetails` gives it, without its id. It holds no secret.
+pub fn details(session: &Session, task: &Task, continuation: Option<&str>) -> Result<Value, Fault> {
+    let (settings, staged): (Lambda, Staged) = (task.settings()?, task.checkpoint()?.unwrap_or_default());
+    let mut configuration = json!({"FunctionName": settings.function});
+    match settings.user_parameters {
+        Value::Null => {}
+        text @ Value::String(_) => configuration["UserParameters"] = text,
+        other => configuration["UserParameters"] = json!(other.to_string()),
+    }
+    let artifact = |name: &str, revision: Option<&str>, Location { bucket, key }: &Location| {
+        let location = json!({"type": "S3", "s3Location": {"bucketName": bucket, "objectKey": key}});
+        json!({"name": name, "revision": revision, "location": location})
+    };
+    let inputs = settings.input_artifacts.iter().zip(&staged.inputs);
+    let outputs = settings.output_artifacts.iter();
+    let (stage, action) = task.step.rsplit_once('.').unwrap_or_default();
+    let mut data = json!({
+        "actionTypeId": {"category": "Invoke", "owner": "AWS", "provider": "Lambda", "version": "1"},
+        "actionConfiguration": {"configuration": configuration},
+        "pipelineContext": {
+            "pipelineName": task.run.pipeline,
+            "pipelineExecutionId": uuid_of(&task.run.to_string()),
+            "stage": {"name": stage},
+            "action": {"name": action, "actionExecutionId": uuid_of(&task.token)},
+        },
+        "inputArtifacts": Vec::from_iter(inputs.map(|(name, at)| artifact(name, Some(&task.revision), at))),
+        "outputArtifacts": Vec::from_iter(outputs.map(|name| artifact(name, None, &output(session, task, name)))),
+    });
+    if let Some(token) = continuation {
+        data["continuationToken"] = json!(token);
+    }
+    Ok(json!({"accountId": session.account, "data": data}))
+}
+
+fn uuid_of(text: &str) -> String {
+    crate::jobs::as_uuid(&digest(text))
+}
+
+/// It holds the id and the credentials: it goes to the function, and nowhere else.
+pub fn event(id: &str, mut job: Value, credentials: &Credentials) -> Value {
+    let expiry = credentials.expiry().and_then(|expiry| expiry.duration_since(UNIX_EPOCH).ok());
+    job["id"] = json!(id);
+    job["data"]["artifactCredentials"] = json!({
+        "accessKeyId": credentials.access_key_id(),
+        "secretAccessKey": credentials.secret_access_key(),
+        "sessionToken": credentials.session_token(),
+        "expirationTime": expiry.map(|expiry| expiry.as_secs() * 1000),
+    });
+    if let Some(data) = job["data"].as_object_mut() {
+        data.retain(|member, _| member != "actionTypeId" && member != "pipelineContext");
+    }
+    json!({"CodePipeline.job": job})
+}

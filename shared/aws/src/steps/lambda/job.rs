@@ -1,0 +1,225 @@
+//! `protocol: codepipeline`: the function's reply counts for nothing, and its report for everything.
+//!
+//! Whoever stores a job invokes the function for it, once. All that follows is read from the job's record, so any
+//! driver can take over.
+
+use towpath_core::kinds::Lambda;
+use towpath_core::state::{ErrorReason, FailReason, WaitReason};
+use towpath_core::task::{Fault, FaultKind, Move, Outputs, Progress, Report, Success, Task};
+use towpath_core::text::{one_line, shorten};
+use towpath_core::time::{Span, Timestamp};
+use towpath_engine::ports::{Host, System};
+
+use super::event::{self, Staged};
+use super::{ERROR_CHARS, error_in, send};
+use crate::jobs::{self, Invocation, Job, Jobs, Outcome, Secret};
+use crate::staging;
+use crate::steps::Services;
+
+/// As CodePipeline's.
+const SILENCE: Span = Span::minutes(20);
+const LONGEST_FUNCTION: Span = Span::minutes(15);
+/// How long a continuation's reply is waited for: within the driver function's own time.
+const PATIENCE: Span = Span::minutes(9);
+
+/// An installation's means to hear from functions.
+pub struct Desk {
+    pub jobs: Jobs,
+    pub url: Option<String>,
+}
+
+pub struct Attempt<'a> {
+    pub services: &'a Services,
+    pub desk: &'a Desk,
+    pub task: &'a Task,
+    pub settings: Lambda,
+}
+
+impl Attempt<'_> {
+    pub async fn prepare(&self) -> Result<Report, Fault> {
+        let session = self.services.chain.step(self.task).await?;
+        let mut staged = Staged::default();
+        for input in self.task.inputs.iter().take(self.settings.input_artifacts.len()) {
+            match self.services.stage_copy(&session, self.task, input).await? {
+                Some(location) => staged.inputs.push(location),
+                None => return Ok(staging::again("uploading its input")),
+            }
+        }
+        Ok(Report::new(Progress::Ready).keeping(&staged))
+    }
+
+    pub async fn advance(&self, next: Move) -> Result<Report, Fault> {
+        let latest = self.desk.jobs.of_attempt(&self.task.token).await?;
+        let deadline = match (next, latest.clone()) {
+            (Move::Find { .. }, None) => return Ok(Report::new(Progress::NotFound)),
+            (Move::Find { .. } | Move::Start { .. }, Some(_)) => return Ok(self.just_invoked()),
+            (Move::Start { deadline }, None) => deadline,
+            (Move::Follow, Some(job)) if next_job_at(&job).is_none_or(|at| System.now() < at) => {
+                return self.judge(job).await;
+            }
+            // Also where a start was found, and then refused.
+            (Move::Follow, _) => System.now() + PATIENCE,
+        };
+        self.invoke(latest, deadline).await.map(|()| self.just_invoked())
+    }
+
+    /// A function cannot be stopped. Its job can be closed, so that it is not continued and no report counts.
+    pub async fn cancel(&self) -> Result<Report, Fault> {
+        let withdraw = |job: &mut Option<Job>| {
+            let job = job.get_or_insert_default();
+            if matches!(job.outcome, None | Some(Outcome::Continues { .. })) {
+                job.outcome = Some(Outcome::Withdrawn);
+            }
+            job.clone()
+        };
+        self.judge(self.desk.jobs.change(&self.task.token, withdraw).await?).await
+    }
+
+    /// The result is left to the next look: a fault in answer to a start would say that nothing had started.
+    fn just_invoked(&self) -> Report {
+        let message = format!("Lambda function {} has its job", self.settings.function);
+        staging::again(message).watching(jobs::operation(&self.task.token))
+    }
+
+    async fn invoke(&self, before: Option<Job>, deadline: Timestamp) -> Result<(), Fault> {
+        let Attempt { services, desk: Desk { jobs, .. }, task, settings } = self;
+        let session = services.chain.step(task).await?;
+        let continuation = match before.as_ref().and_then(|job| job.outcome.as_ref()) {
+            Some(Outcome::Continues { token, .. }) => Some(token.as_str()),
+            _ => None,
+        };
+        let (id, credentials) = (jobs::new_id(), event::credentials(services, &session, task).await?);
+        let secrets = [Some(credentials.secret_access_key()), credentials.session_token()];
+        let job = Job {
+            id: Secret::of(&id),
+            credentials: secrets.into_iter().flatten().map(Secret::of).collect(),
+            number: before.as_ref().map_or(1, |job| job.number + 1),
+            opened: System.now(),
+            details: event::details(&session, task, continuation)?,
+            ..Job::default()
+        };
+        let open = |latest: &mut Option<Job>| {
+            if *latest == before {
+                *latest = Some(job.clone());
+            }
+            latest.as_ref() == Some(&job)
+        };
+        if !jobs.change(&task.token, open).await? {
+            return Ok(());
+        }
+        let payload = event::event(&id, job.details.clone(), &credentials);
+        let (invocation, crash) = match send(&session, task, &settings.function, &payload, deadline).await {
+            Ok(reply) if reply.function_error().is_some() => {
+                let error = error_in(reply.payload().map_or(&[][..], AsRef::as_ref));
+                (Invocation::Returned, Some(Outcome::Failed(self.crash(&job, &error))))
+            }
+            Ok(_) => (Invocation::Returned, None),
+            Err(fault) if may_have_run(&fault) => (Invocation::Unanswered, None),
+            Err(refused) => {
+                let undo = |latest: &mut Option<Job>| {
+                    if latest.as_ref() == Some(&job) {
+                        latest.clone_from(&before);
+                    } else if let Some(withdrawn) = latest.as_mut().filter(|latest| latest.id == job.id) {
+                        withdrawn.invocation = Invocation::Returned;
+                    }
+                };
+                return jobs.change(&task.token, undo).await.and(Err(refused));
+            }
+        };
+        let note = |latest: &mut Option<Job>| {
+            if let Some(latest) = latest.as_mut().filter(|latest| latest.id == job.id) {
+                // What it reported before it crashed stands, as it does under CodePipeline.
+                (latest.invocation, latest.outcome) = (invocation, latest.outcome.take().or(crash.clone()));
+            }
+        };
+        jobs.change(&task.token, note).await.map_err(|fault| Fault::unreachable(fault.message))
+    }
+
+    fn crash(&self, job: &Job, error: &str) -> String {
+        let error = shorten(&job.mask(&shorten(error, 10 * ERROR_CHARS)), ERROR_CHARS);
+        // CodePipeline itself has refused the report, or the function's role may not call it.
+        let went_astray = ["JobNotFound", "codepipeline:PutJob"].iter().any(|sign| error.contains(sign));
+        if went_astray { format!("{error}; {}", self.advice()) } else { error }
+    }
+
+    fn advice(&self) -> String {
+        let url = self.desk.url.as_deref().unwrap_or("the installation's JobsUrl");
+        format!("check that it has AWS_ENDPOINT_URL_CODEPIPELINE={url}")
+    }
+
+    async fn judge(&self, mut job: Job) -> Result<Report, Fault> {
+        let silence = SILENCE.min(self.task.timeout);
+        if job.outcome.is_none() && System.now() >= job.opened + silence {
+            let close = |latest: &mut Option<Job>| {
+                let latest = latest.as_mut().filter(|latest| latest.id == job.id)?;
+                latest.outcome.get_or_insert(Outcome::Silent);
+                Some(latest.clone())
+            };
+            let closed = self.desk.jobs.change(&self.task.token, close).await?;
+            job = closed.unwrap_or(job);
+        }
+        let function = format!("Lambda function {}", self.settings.function);
+        let waits = |what: &str| {
+            let (until, advice) = (job.opened + silence, self.advice());
+            Report::new(Progress::Waiting(WaitReason::Busy))
+                .saying(format!("{function} {what}; it has until {until} to call PutJobSuccessResult; {advice}"))
+        };
+        let report = match (&job.outcome, job.invocation) {
+            (None, Invocation::UnderWay) => Report::new(Progress::Running).saying(format!("{function} has its job")),
+            (None, Invocation::Returned) => waits("returned without reporting"),
+            (None, Invocation::Unanswered) => waits("gave no reply, and has not reported"),
+            (Some(Outcome::Continues { summary, .. }), _) => {
+                let message = format!("{function} has asked to be called again after call {}", job.number);
+                let pause = next_job_at(&job).map_or(Span::ZERO, |at| at - System.now());
+                Report::new(Progress::Running).saying(with(message, summary)).look_after(pause)
+            }
+            (Some(Outcome::Succeeded { outputs, summary }), _) => self.collect(outputs, summary).await?,
+            (Some(Outcome::Failed(why)), _) => {
+                Report::new(Progress::Failed(FailReason::CommandFailed)).saying(with(format!("{function} failed"), why))
+            }
+            (Some(Outcome::Silent), _) => Report::new(Progress::Failed(FailReason::TimedOut))
+                .saying(format!("{function} reported nothing within {silence}; {}", self.advice())),
+            // The lane is not free while the function may be at work.
+            (Some(Outcome::Withdrawn), Invocation::UnderWay | Invocation::Unanswered)
+                if System.now() < job.opened + LONGEST_FUNCTION =>
+            {
+                Report::new(Progress::Running)
+            }
+            (Some(Outcome::Withdrawn), _) => Report::new(Progress::Stopped),
+        };
+        Ok(report.watching(jobs::operation(&self.task.token)))
+    }
+
+    async fn collect(&self, outputs: &Outputs, summary: &str) -> Result<Report, Fault> {
+        let Attempt { services, task, settings, .. } = self;
+        let (mut success, mut warnings) = (Success { outputs: outputs.clone(), ..Success::default() }, Vec::new());
+        for name in &settings.output_artifacts {
+            let session = services.chain.step(task).await?;
+            let location = event::output(&session, task, name);
+            if !services.is_staged(&session, &location).await? {
+                warnings.push(format!("Lambda function {} succeeded, but left no artifact {name}", settings.function));
+                continue;
+            }
+            match services.collect(&session, &location, &task.blob_key(&format!("artifact-{name}.zip"))).await? {
+                Some(artifact) => success.secondary.insert(name.clone(), artifact),
+                None => return Ok(staging::again("bringing back its artifacts")),
+            };
+        }
+        success.artifact = settings.output_artifacts.first().and_then(|name| success.secondary.get(name)).cloned();
+        Ok(Report { warnings, ..Report::new(Progress::Succeeded(success)).saying(one_line(summary)) })
+    }
+}
+
+/// A function that continues is polling something, so the pauses grow to about what CodePipeline leaves.
+fn next_job_at(job: &Job) -> Option<Timestamp> {
+    let pause = Span::seconds(5 * u64::from(job.number.min(6)));
+    matches!(job.outcome, Some(Outcome::Continues { .. })).then(|| job.opened + pause)
+}
+
+fn may_have_run(fault: &Fault) -> bool {
+    matches!(fault.kind, FaultKind::Error(ErrorReason::Unreachable) | FaultKind::Failed(FailReason::TimedOut))
+}
+
+fn with(ours: String, theirs: &str) -> String {
+    if theirs.is_empty() { ours } else { format!("{ours}: {}", one_line(theirs)) }
+}
