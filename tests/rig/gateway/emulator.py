@@ -211,7 +211,10 @@ def resource_policy(arn: str) -> tuple[Json | None, str | None]:
         return None, None
     if arn.split(":")[2] == "iam":
         return trust_policy(arn), arn.split(":")[4]
-    policy, owner = module("core.iam_evaluator")._resource_policy(arn.split(":")[2], arn) or (None, None)
+    service, region, account = arn.split(":")[2:5]
+    # ministack finds a function by its name alone, in whichever account is the current one.
+    with scope(Place(account, region) if service == "lambda" else current_place()):
+        policy, owner = module("core.iam_evaluator")._resource_policy(service, arn) or (None, None)
     return (_document(policy) if policy else None), owner
 
 

@@ -85,6 +85,9 @@ class Functions:
         account, region, name, _, config = found
         arn = Place(account, region).arn("lambda", f"function:{name}")
         permitted = _is_public(arn) if config["AuthType"] == "NONE" else self._signer_may_invoke(request, arn)
+        if config["AuthType"] == "NONE":
+            # Lambda authenticates nobody at such a URL. ministack would judge whoever has signed the request.
+            request.headers.pop("authorization", None)
         return self._cloud.emulator.send(request) if permitted else _FORBIDDEN
 
     def _signer_may_invoke(self, request: Request, arn: str) -> bool:
