@@ -40,6 +40,14 @@ impl Dice {
     pub fn per_mille(&mut self, chance: usize) -> bool {
         self.below(1_000) < chance
     }
+
+    pub fn pick<'a, T>(&mut self, choices: &'a [T]) -> &'a T {
+        &choices[self.below(choices.len())]
+    }
+
+    pub fn fork(&mut self) -> Dice {
+        Dice(self.roll())
+    }
 }
 
 pub struct Revision {

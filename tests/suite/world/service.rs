@@ -53,6 +53,8 @@ pub struct Service {
     pub lose_reply: BTreeSet<String>,
     pub queued: BTreeSet<String>,
     pub stopping_takes: Span,
+    /// How long after its start a search by token still misses an operation.
+    pub listing_lags: Span,
     /// By stack: the digest of what deploying it would change.
     pub changes: BTreeMap<String, String>,
     /// The children of every `cdk` step.
@@ -110,12 +112,19 @@ impl State {
         Ok(self.describe(task))
     }
 
+    fn is_unlisted(&self, task: &Task) -> bool {
+        let Service { operations, listing_lags, .. } = &self.service;
+        operations.iter().any(|it| it.task.token == task.token && self.now < it.started + *listing_lags)
+    }
+
     fn describe(&mut self, task: &Task) -> Report {
         let Some(operation) = self.service.operations.iter().find(|it| it.task.token == task.token) else {
             return Report::new(Progress::NotFound);
         };
         let report = match operation.result(self.now) {
-            None if self.service.queued.contains(&task.step) => Report::new(Progress::Waiting(WaitReason::Capacity)),
+            None if self.service.queued.contains(&task.step) => {
+                Report::new(Progress::Waiting(WaitReason::Capacity)).saying("it is queued")
+            }
             None => {
                 let left = operation.end.filter(|_| self.service.punctual).map(|(at, _)| at - self.now);
                 Report { look_after: left, ..Report::new(Progress::Running) }
@@ -163,6 +172,7 @@ impl StepDriver for Fakes {
             match next {
                 Move::Start { .. } if late => Err(Fault::waiting(WaitReason::Backoff, "the claim ran out")),
                 Move::Start { .. } => state.start(task),
+                Move::Find { .. } if state.is_unlisted(task) => Ok(Report::new(Progress::NotFound)),
                 _ => state.service.unfollowed.get(&task.step).cloned().map_or_else(|| Ok(state.describe(task)), Err),
             }
         };

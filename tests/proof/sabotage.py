@@ -1,0 +1,60 @@
+"""Breaks each promise on purpose, one way at a time, and requires the simulation to name that promise."""
+
+import argparse
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+from scratch import ROOT, Change, Scratch
+
+PROMISES = set(range(1, 9))
+SIMULATION = ["the_promises_hold_in_any_weather", "--nocapture"]
+
+
+def read() -> dict[Change, int]:
+    """Each change, with the promise that it breaks."""
+    changes = {}
+    for number, entry in enumerate(tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["break"], 1):
+        source, old = (ROOT / entry["file"]).read_text(), entry["old"]
+        start = source.find(old)
+        change = Change(number, entry["by"], entry["file"], start, start + len(old), entry["new"])
+        if source.count(old) != 1 or not change.body():
+            sys.exit(f"tests/proof/sabotage.toml: `{old}` must occur once in {change.file}, inside a function")
+        changes[change] = entry["promise"]
+    if spared := PROMISES - set(changes.values()):
+        sys.exit(f"tests/proof/sabotage.toml: nothing breaks the promises {sorted(spared)}")
+    return changes
+
+
+def first_breach(scratch: Scratch, number: int, seeds: str, promise: int) -> re.Match[str] | None:
+    with scratch.start(number, SIMULATION, seeds) as simulation:
+        assert simulation.stdout
+        breaches = (re.search(rf"seed (\d+): promise {promise} is broken: .*", line) for line in simulation.stdout)
+        breach = next(filter(None, breaches), None)
+        simulation.kill()
+    return breach
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/sabotage", description=__doc__)
+    parser.add_argument("--check", action="store_true", help="only see that each change still applies")
+    parser.add_argument("--seeds", default="0..200", metavar="FROM..TO", help="default: %(default)s")
+    options, changes, scratch = parser.parse_args(), read(), Scratch("sabotage")
+    if options.check:
+        return
+    if rotten := changes.keys() - scratch.build(list(changes), opt_level=0):
+        sys.exit(f"these no longer compile: {[change.name for change in rotten]}")
+    missed = 0
+    for change, promise in changes.items():
+        breach = first_breach(scratch, change.number, options.seeds, promise)
+        if breach and first_breach(scratch, 0, f"{breach[1]}..{int(breach[1]) + 1}", promise):
+            sys.exit(f"seed {breach[1]} fails with nothing broken")
+        print(f"caught: {change.name}\n    {breach[0]}" if breach else f"MISSED: {change.name}", flush=True)
+        missed += not breach
+    print(f"{len(changes) - missed} of {len(changes)} caught")
+    sys.exit(missed > 0)
+
+
+if __name__ == "__main__":
+    main()

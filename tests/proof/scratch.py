@@ -1,0 +1,145 @@
+"""Builds many wrong towpaths as one binary, in a scratch copy of the source.
+
+Each changed function is written out once for each change, behind a switch that a variable sets. So a
+change costs a run of the tests, and no build of its own.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+CORE = "shared/core/src/lib.rs"
+SWITCH = """
+extern crate self as towpath_core;
+pub fn switch() -> usize {
+    static CHOSEN: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::env::var("TOWPATH_SWITCH").map_or(0, |it| it.parse().unwrap()));
+    *CHOSEN
+}
+"""
+SUITE = "#![allow(unused)]\nmod simulation;\nmod store_contract;\nmod stories;\nmod world;\n"
+# Leans on rustfmt: a body opens at the end of a line, and closes under its `fn`.
+FUNCTION = re.compile(r"^( *)(?:pub(?:\(\w+\))? )?(?:async )?fn [^{;]*\{$(.*?)^\1\}$", re.MULTILINE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Change:
+    """Puts `text` in the place of a file's characters from `start` to `end`. `number` switches it on."""
+
+    number: int
+    name: str
+    file: str
+    start: int
+    end: int
+    text: str
+
+    def body(self) -> tuple[int, int] | None:
+        """Where the body of the function that holds it lies."""
+        bodies = (found.span(2) for found in FUNCTION.finditer((ROOT / self.file).read_text()))
+        return next(((start, end) for start, end in bodies if start <= self.start and self.end <= end), None)
+
+
+def weave(source: str, changes: list[Change]) -> tuple[str, dict[Change, range]]:
+    """The file with all its changes, and the lines of each."""
+    by_body = defaultdict(list)
+    for change in changes:
+        if body := change.body():
+            by_body[body].append(change)
+    woven, done, lines = "", 0, {}
+    for (start, end), within in sorted(by_body.items()):
+        numbers = " | ".join(str(change.number) for change in within)
+        woven += f"{source[done:start]}\nif !matches!(towpath_core::switch(), {numbers}) {{"
+        woven += f" return {{{source[start:end]}}}; }}\n"
+        for change in within:
+            first = woven.count("\n") + 1
+            changed = source[start : change.start] + change.text + source[change.end : end]
+            woven += f"if towpath_core::switch() == {change.number} {{ return {{{changed}}}; }}\n"
+            lines[change] = range(first, woven.count("\n") + 1)
+        woven += "unreachable!()\n"
+        done = end
+    return woven + source[done:], lines
+
+
+class Scratch:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.folder = TARGET / name
+        self.binary = self.folder / "suite"
+
+    def build(self, changes: list[Change], opt_level: int) -> list[Change]:
+        """Builds the stories and the simulation, and gives the changes that compile."""
+        listed = subprocess.check_output(["git", "ls-files", "-coz", "--exclude-standard"], cwd=ROOT, text=True)
+        files = {path: (ROOT / path).read_bytes() for path in listed.split("\0") if (ROOT / path).is_file()}
+        files["tests/suite/main.rs"] = SUITE.encode()
+        files[CORE] += SWITCH.encode()
+        # The target folder is shared for its dependencies. Another version keeps our own crates apart in it.
+        version = f'version = "0.0.0-{self.name}"'.encode()
+        files["Cargo.toml"] = re.sub(rb'(?m)^version = ".*"$', version, files["Cargo.toml"], count=1)
+        while True:
+            woven, lines = dict(files), {}
+            for file in {change.file for change in changes}:
+                text, lines[file] = weave(files[file].decode(), [it for it in changes if it.file == file])
+                woven[file] = text.encode()
+            self.write(woven)
+            errors = self.compile(opt_level)
+            if not errors:
+                return changes
+            places = [place for error in errors for place in places_of(error)]
+            broken = {it for file, line in places for it, within in lines.get(file, {}).items() if line in within}
+            if not broken:
+                sys.exit("".join(error["rendered"] for error in errors))
+            changes = [change for change in changes if change not in broken]
+
+    def write(self, files: dict[str, bytes]) -> None:
+        """Leaves alone what is the same, so that cargo does too."""
+        for name, content in files.items():
+            path = self.folder / "source" / name
+            if not path.exists() or path.read_bytes() != content:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+
+    def compile(self, opt_level: int) -> list[Any]:
+        command = [os.environ.get("CARGO", "cargo"), "build", "--test", "suite", "--no-default-features"]
+        command += ["--package", "towpath-tests", "--message-format", "json"]
+        for crate in ("towpath-core", "towpath-engine", "towpath-tests"):
+            command += ["--config", f"profile.dev.package.{crate}.opt-level={opt_level}"]
+        environment = os.environ | {"CARGO_TARGET_DIR": str(TARGET)}
+        built = subprocess.run(command, cwd=self.folder / "source", env=environment, stdout=subprocess.PIPE, text=True)
+        messages = [json.loads(line) for line in built.stdout.splitlines()]
+        errors = [it["message"] for it in messages if it.get("message", {}).get("level") == "error"]
+        if built.returncode == 0:
+            self.binary.unlink(missing_ok=True)
+            shutil.copy(next(it["executable"] for it in messages if it.get("executable")), self.binary)
+        elif not errors:
+            sys.exit("cargo failed")
+        return errors
+
+    def start(self, number: int, arguments: list[str], seeds: str) -> "subprocess.Popen[str]":
+        """Runs tests with one change switched on, or with none for 0. A wrong engine may want any amount of memory."""
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("TOWPATH_")}
+        return subprocess.Popen(
+            ["bash", "-c", 'ulimit -v 4000000 && exec "$@"', "-", str(self.binary), "--test-threads=1", *arguments],
+            env=environment | {"TOWPATH_SWITCH": str(number), "TOWPATH_SEEDS": seeds, "RUST_BACKTRACE": "0"},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+
+
+def places_of(error: Any) -> list[tuple[str, int]]:
+    """Where an error is, also seen from outside any macros."""
+    places = []
+    for span in (span for span in error["spans"] if span["is_primary"]):
+        while span:
+            places.append((span["file_name"], span["line_start"]))
+            span = span["expansion"] and span["expansion"]["span"]
+    return places

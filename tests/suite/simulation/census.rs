@@ -1,0 +1,94 @@
+//! What really happened in the storms. A check proves nothing about what never did.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+const EXPECTED: &[&str] = &[
+    "a crash after a blob",
+    "a crash after a commit",
+    "a crash after a message",
+    "a crash after a start",
+    "a crash after a timer",
+    "a crash between calls",
+    "a lost reply to a blob",
+    "a lost reply to a commit",
+    "a lost reply to a message",
+    "a lost reply to a start",
+    "a lost reply to a timer",
+    "a failed call",
+    "a throttled call",
+    "a stalled driver",
+    "a race lost at a commit",
+    "a wake-up lost",
+    "a wake-up doubled",
+    "a wake-up delayed",
+    "a wake-up overtaken",
+    "an event lost",
+    "a storm with every event lost",
+    "a turn on a clock over 10s off",
+    "someone pushes",
+    "someone pushes while a run is under way",
+    "someone pushes an old commit",
+    "someone edits the pipeline",
+    "someone starts a run",
+    "someone approves by link",
+    "someone approves by command",
+    "someone rejects",
+    "someone cancels: Drain",
+    "someone cancels: Stop",
+    "someone cancels: Abandon",
+    "a stale page is refused",
+    "a stranger is refused",
+    "a restart",
+    "a second attempt",
+    "an operation in a protected account",
+    "a look at rest: running",
+    "a look at rest: waiting: Approval",
+    "a look at rest: waiting: Turn",
+    "a look at rest: waiting: Capacity",
+    "a look at rest: error: MissingResource",
+    "a step: failed: CommandFailed",
+    "a step: failed: Expired",
+    "a step: failed: GaveUp",
+    "a step: failed: Rejected",
+    "a step: failed: TimedOut",
+    "a step: skipped: Halted",
+    "a step: skipped: NeedsAws",
+    "a step: skipped: Superseded",
+    "a step: skipped: Unchanged",
+    "a step: skipped: UpstreamFailed",
+    "a run: cancelled",
+    "a run: failed",
+    "a run: partially_succeeded",
+    "a run: succeeded",
+    "a run: superseded",
+];
+
+#[derive(Default)]
+pub struct Census(BTreeMap<String, usize>);
+
+impl Census {
+    pub fn add(&mut self, what: impl fmt::Display, count: usize) {
+        if count > 0 {
+            *self.0.entry(what.to_string()).or_default() += count;
+        }
+    }
+
+    pub fn merge(&mut self, other: Census) {
+        other.0.into_iter().for_each(|(what, count)| self.add(what, count));
+    }
+
+    pub fn has(&self, what: &str) -> bool {
+        self.0.contains_key(what)
+    }
+
+    pub fn missing(&self) -> Vec<&'static str> {
+        EXPECTED.iter().copied().filter(|what| !self.has(what)).collect()
+    }
+}
+
+impl fmt::Display for Census {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(what, count)| writeln!(f, "{count:>10}  {what}"))
+    }
+}

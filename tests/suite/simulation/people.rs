@@ -1,0 +1,240 @@
+//! Committers, approvers, operators and strangers. Their requests meet the same weather as the engine.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use towpath_core::task::RunId;
+use towpath_core::time::{Span, Timestamp};
+use towpath_engine::api::{Api, ApiError, Ballot, Caller, CancelMode, Decided, LinkBallot, LinkPage, Verdict};
+use towpath_engine::ports::{Message, Wake};
+
+use super::diary::{Deed, Diary, Reply};
+use super::pipelines::{ANN, BOB, RELEASER};
+use super::storm::{NAME, Simulation};
+use crate::world::OPERATOR;
+use crate::world::fakes::Fakes;
+
+const MOST_PUSHES: usize = 6;
+const STRANGER: &str = "arn:aws:iam::111111111111:role/Reader";
+
+/// A page that someone has open.
+pub struct Tab {
+    token: String,
+    by: &'static str,
+    page: LinkPage,
+    loaded: Timestamp,
+}
+
+/// Writes the diary for a request under way.
+#[derive(Clone)]
+struct Pen {
+    diary: Rc<RefCell<Diary>>,
+    fakes: Fakes,
+}
+
+impl Pen {
+    fn now(&self) -> Timestamp {
+        self.fakes.state().now
+    }
+
+    fn ask(&self, deed: Deed) -> usize {
+        self.diary.borrow_mut().ask(deed, self.now())
+    }
+
+    fn hear(&self, request: usize, answer: Result<Vec<u64>, ApiError>, what: &str) {
+        let reply = match answer {
+            Ok(runs) => Reply::Done(runs),
+            Err(ApiError::Unavailable(_)) => return,
+            Err(_) => Reply::Refused,
+        };
+        let mut diary = self.diary.borrow_mut();
+        diary.census.add(what, usize::from(reply != Reply::Refused));
+        diary.hear(request, reply, self.now());
+    }
+
+    async fn vote(
+        &self,
+        votes: Vec<Deed>,
+        cast: impl Future<Output = Result<Vec<Decided>, ApiError>>,
+    ) -> Result<(), ApiError> {
+        let requests: Vec<_> = votes.iter().map(|vote| self.ask(vote.clone())).collect();
+        let answer = cast.await;
+        for (request, vote) in requests.into_iter().zip(votes) {
+            let Deed::Vote { step, verdict, page, .. } = vote else { unreachable!() };
+            let counted = answer.clone().and_then(|decided| match decided.iter().any(|it| it.step == step) {
+                true => Ok(Vec::new()),
+                false => Err(ApiError::Refused(step)),
+            });
+            let what = match (verdict, page) {
+                (Verdict::Reject, _) => "someone rejects",
+                (Verdict::Approve, Some(_)) => "someone approves by link",
+                (Verdict::Approve, None) => "someone approves by command",
+            };
+            self.hear(request, counted, what);
+        }
+        answer.map(drop)
+    }
+
+    async fn post(&self, engine: towpath_engine::Engine, tab: Tab, verdict: Verdict) -> Result<(), ApiError> {
+        let Tab { token, by, page, loaded } = tab;
+        let (run, lanes) = (page.run.number, page.lanes);
+        let votes =
+            lanes.iter().map(|lane| Deed::Vote { run, step: lane.step.clone(), by, verdict, page: Some(loaded) });
+        let ballot = LinkBallot { verdict, comment: None, tickets: lanes.iter().map(|it| it.ticket.clone()).collect() };
+        self.vote(votes.collect(), engine.links().decide(&token, &ballot)).await
+    }
+}
+
+pub fn run_id(number: u64) -> RunId {
+    RunId { pipeline: NAME.into(), number }
+}
+
+impl Simulation {
+    pub(super) fn someone_acts(&mut self) {
+        let verdict = if self.dice.per_mille(70) { Verdict::Reject } else { Verdict::Approve };
+        match self.dice.below(100) {
+            0..12 if self.diary.borrow().heads.len() < MOST_PUSHES => self.push(),
+            12..14 => self.start(),
+            14..17 => self.cancel(),
+            17..19 => self.trespass(),
+            19..24 => self.cause_trouble(),
+            24 => self.weather.throttled_until = self.now() + Span::seconds(self.dice.below(300) as u64),
+            25..35 => self.decide_by_command(verdict),
+            35..40 => self.post_old_tab(verdict),
+            40..65 => {
+                let links = self.links();
+                if !links.is_empty() {
+                    let (link, lingers) = (self.dice.pick(&links[..links.len().min(5)]), self.dice.per_mille(250));
+                    self.click(link, Some(verdict).filter(|_| !lingers), 800);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn pen(&self) -> Pen {
+        Pen { diary: self.diary.clone(), fakes: self.fakes.clone() }
+    }
+
+    fn request<F>(&mut self, caller: &'static str, work: impl FnOnce(Arc<dyn Api>, Pen) -> F + 'static)
+    where
+        F: Future<Output = ()> + 'static,
+    {
+        let pen = self.pen();
+        self.spawn(None, |engine| async move {
+            work(engine.api(Caller::Iam(caller.into())), pen).await;
+            true
+        });
+    }
+
+    /// Mostly one of the last few.
+    fn some_run(&mut self) -> u64 {
+        let newest = self.overview().last_run.max(1);
+        newest - self.dice.below(newest.min(3) as usize) as u64
+    }
+
+    pub(super) fn push(&mut self) {
+        let heads = self.diary.borrow().heads.clone();
+        let head = if heads.len() > 1 && self.dice.per_mille(100) {
+            self.count("someone pushes an old commit");
+            self.fakes.state().head.insert(self.dice.pick(&heads).clone()).clone()
+        } else {
+            self.commit()
+        };
+        self.count("someone pushes");
+        if !self.overview().active_runs.is_empty() {
+            self.count("someone pushes while a run is under way");
+        }
+        self.diary.borrow_mut().heads.push(head);
+        self.announce(Wake::Source { pipeline: NAME.into() });
+    }
+
+    fn commit(&mut self) -> String {
+        if !self.editions.is_empty() && self.dice.per_mille(100) {
+            self.pipeline.edit(&mut self.dice);
+            self.count("someone edits the pipeline");
+        }
+        self.files.insert("towpath.yml".to_owned(), (0o644, self.pipeline.yaml()));
+        let revision = self.fakes.state().commit("a change", &self.files);
+        self.editions.insert(revision.clone(), self.pipeline.clone());
+        revision
+    }
+
+    fn start(&mut self) {
+        let revision = self.dice.pick(&self.diary.borrow().heads).clone();
+        self.request(OPERATOR, |api, pen| async move {
+            let request = pen.ask(Deed::Start { revision: revision.clone() });
+            pen.hear(request, api.start(NAME, Some(&revision)).await.map(|run| vec![run]), "someone starts a run");
+        });
+    }
+
+    fn cancel(&mut self) {
+        let run = self.some_run();
+        let mode = *self.dice.pick(&[CancelMode::Stop, CancelMode::Stop, CancelMode::Drain, CancelMode::Abandon]);
+        self.request(OPERATOR, move |api, pen| async move {
+            let request = pen.ask(Deed::Cancel { run, mode });
+            let answer = api.cancel(&run_id(run), mode).await;
+            pen.hear(request, answer.map(|()| Vec::new()), &format!("someone cancels: {mode:?}"));
+        });
+    }
+
+    fn trespass(&mut self) {
+        let (run, choice) = (run_id(self.some_run()), self.dice.below(3));
+        self.request(STRANGER, move |api, pen| async move {
+            let ballot = Ballot { target: None, verdict: Verdict::Approve, comment: None };
+            let (what, answer) = match choice {
+                0 => ("start", api.start(NAME, None).await.map(drop)),
+                1 => ("cancel", api.cancel(&run, CancelMode::Abandon).await),
+                _ => ("approve", api.decide(&run, &ballot).await.map(drop)),
+            };
+            let mut diary = pen.diary.borrow_mut();
+            diary.census.add("a stranger is refused", matches!(answer, Err(ApiError::Forbidden(_))).into());
+            diary.trespasses.extend(answer.ok().map(|()| format!("a stranger could {what} {run}")));
+        });
+    }
+
+    fn decide_by_command(&mut self, verdict: Verdict) {
+        let (run, stage) = (self.some_run(), self.dice.pick(&self.pipeline.stages).clone());
+        let approvals = stage.steps.iter().filter(|step| step.is_approval());
+        let steps = approvals.flat_map(|step| stage.lanes().map(|lane| lane.id(step)));
+        let votes: Vec<_> = steps.map(|step| Deed::Vote { run, step, by: RELEASER, verdict, page: None }).collect();
+        let ballot = Ballot { target: Some(format!("s{}", stage.index)), verdict, comment: None };
+        self.request(RELEASER, move |api, pen| async move {
+            pen.vote(votes, api.decide(&run_id(run), &ballot)).await.ok();
+        });
+    }
+
+    /// The messages that hold a link, newest first.
+    pub(super) fn links(&self) -> Vec<Message> {
+        self.fakes.state().messages.iter().rev().filter(|message| message.url.is_some()).cloned().collect()
+    }
+
+    /// Opens a link and keeps so many per mille of its lanes ticked. Without a verdict the tab stays open.
+    pub(super) fn click(&mut self, message: &Message, verdict: Option<Verdict>, ticked: usize) {
+        let token = message.url.as_ref().unwrap().rsplit('/').next().unwrap().to_owned();
+        let by = if message.to.as_deref() == Some(ANN) { ANN } else { BOB };
+        let (pen, tabs, mut dice) = (self.pen(), self.tabs.clone(), self.dice.fork());
+        self.spawn(None, |engine| async move {
+            let Ok(mut page) = engine.links().show(&token).await else { return false };
+            page.lanes.retain(|_| dice.per_mille(ticked));
+            let tab = Tab { token, by, page, loaded: pen.now() };
+            match verdict {
+                _ if tab.page.lanes.is_empty() => {}
+                Some(verdict) => drop(pen.post(engine, tab, verdict).await),
+                None => tabs.borrow_mut().push(tab),
+            }
+            true
+        });
+    }
+
+    fn post_old_tab(&mut self, verdict: Verdict) {
+        let Some(tab) = self.tabs.borrow_mut().pop() else { return };
+        let pen = self.pen();
+        self.spawn(None, |engine| async move {
+            let refused = matches!(pen.post(engine, tab, verdict).await, Err(ApiError::Refused(_)));
+            pen.diary.borrow_mut().census.add("a stale page is refused", refused.into());
+            true
+        });
+    }
+}

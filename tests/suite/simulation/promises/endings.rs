@@ -1,0 +1,63 @@
+//! Promise 7: every run ends, or says what it waits for.
+
+use towpath_core::record::{LaneRecord, StageRecord, decode};
+use towpath_core::state::StepState;
+use towpath_core::status::StepStatus;
+use towpath_engine::ports::Item;
+
+use super::{Evidence, Judgement, Moment};
+use crate::simulation::pipelines::Lane;
+
+impl Evidence<'_> {
+    pub(super) fn every_run_ends(&self) -> Judgement {
+        for run in self.runs.iter().map(|status| &status.summary) {
+            require!(run.state.has_ended(), "run {} is still {}", run.run, run.state);
+        }
+        Ok(())
+    }
+
+    pub(super) fn a_run_says_what_it_waits_for(&self) -> Judgement {
+        for status in self.runs.iter().filter(|it| self.moment != Moment::InTheThick && !it.summary.state.has_ended()) {
+            let run = status.summary.run;
+            let goes_on = |step: &StepStatus| !step.state.has_ended();
+            let under_way = status.steps.iter().any(|step| goes_on(step) && step.state != StepState::Pending);
+            require!(under_way, "run {run} has not ended, and none of its steps is under way");
+            for step in &status.steps {
+                let id = &step.id;
+                match step.state {
+                    StepState::Waiting(_) | StepState::Error(_) => {
+                        require!(!step.message.is_empty(), "{id} of run {run} does not say why it waits");
+                    }
+                    StepState::Pending => {
+                        let lanes = self.pipeline(run).needs_of(Lane::of(id));
+                        let mut needs = status
+                            .steps
+                            .iter()
+                            .filter(|it| step.needs.contains(&it.id) || lanes.contains(&Lane::of(&it.id)));
+                        require!(needs.any(goes_on), "{id} of run {run} is pending, and all that it needs has ended");
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The one look at the engine's own records: what is left held would stop a run that never came.
+pub fn nothing_is_left_held(records: &[Item]) -> Judgement {
+    for item in records {
+        let shared = item.key.partition.starts_with("pipeline#");
+        let left = if shared && item.key.sort.starts_with("lane#") {
+            let lane: LaneRecord = decode(&item.key, item.body.as_bytes()).unwrap();
+            lane.holder.is_some() || !lane.waiting.is_empty() || !lane.asking.is_empty()
+        } else if shared && item.key.sort.starts_with("stage#") {
+            let stage: StageRecord = decode(&item.key, item.body.as_bytes()).unwrap();
+            !stage.slots.is_empty() || !stage.wanting.is_empty() || !stage.intact.is_empty()
+        } else {
+            item.key.partition == "outbox" || item.key.partition.starts_with("operation#")
+        };
+        require!(!left, "at the end, {} is still {}", item.key, item.body);
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Promise 5: a failure stops its own lane and what needs it, and nothing else.
+
+use towpath_core::state::{SkipReason, StepState};
+use towpath_core::status::StepStatus;
+use towpath_engine::api::{CancelMode, Status};
+
+use super::progress::{Doubt, Progress};
+use super::{Evidence, Judgement, SKEW};
+use crate::simulation::pipelines::{Lane, TIMEOUT};
+use crate::world::service::End;
+
+impl Evidence<'_> {
+    /// A step that was not done must have a cause that others saw too. Promise 8 vouches for each `failed`.
+    pub(super) fn only_a_cause_stops_a_step(&self) -> Judgement {
+        for status in self.runs {
+            let run = status.summary.run;
+            let progress = self.progress(run, status.summary.restarts, self.now, Doubt::Stops);
+            for step in &status.steps {
+                require!(
+                    self.has_cause(status, &progress, step),
+                    "{} of run {run} is {} without a cause",
+                    step.id,
+                    step.state
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn has_cause(&self, status: &Status, progress: &Progress, step: &StepStatus) -> bool {
+        let (run, pipeline) = (status.summary.run, self.pipeline(status.summary.run));
+        let (stage, lane, planned) = pipeline.locate(&step.id);
+        let lanes_with = |test: fn(StepState) -> bool| {
+            status.steps.iter().filter(move |step| test(step.state)).map(|step| Lane::of(&step.id))
+        };
+        let mut failed = lanes_with(|state| matches!(state, StepState::Failed(_)));
+        match step.state {
+            StepState::Skipped(SkipReason::UpstreamFailed) => {
+                let sibling = step.id.strip_suffix(".y").map(|parent| format!("{parent}.x"));
+                let is_free = progress.is_open(lane)
+                    && progress.needs_done(lane, planned)
+                    && sibling.is_none_or(|sibling| progress.succeeded(&sibling));
+                let halted = lanes_with(|state| state == StepState::Skipped(SkipReason::Halted));
+                !is_free && failed.chain(halted).any(|cause| pipeline.depends(lane, cause))
+            }
+            StepState::Skipped(SkipReason::Halted) => {
+                let begun =
+                    self.ops.iter().any(|op| (op.run, op.lane, op.pass) == (run, lane, status.summary.restarts));
+                stage.fail_fast
+                    && !begun
+                    && progress.is_past_tolerance(stage)
+                    && failed.any(|it| it.stage == lane.stage)
+            }
+            StepState::Skipped(SkipReason::Superseded) => {
+                let lost = lanes_with(|state| state == StepState::Skipped(SkipReason::Superseded));
+                lost.filter(|&lost| pipeline.depends(lane, lost)).any(|lost| self.newer_run_reached(run, lost))
+            }
+            StepState::Cancelled => self.diary.cancelled(run, CancelMode::Drain).is_some(),
+            _ => true,
+        }
+    }
+
+    fn newer_run_reached(&self, run: u64, lane: Lane) -> bool {
+        let reached = |newer, pass| self.progress(newer, pass, self.now, Doubt::Passes).is_open(lane);
+        (run + 1..=self.runs.len() as u64).any(|newer| reached(newer, 0) || reached(newer, 1))
+    }
+
+    pub(super) fn only_a_cause_stops_an_operation(&self) -> Judgement {
+        for op in self.ops.iter().filter(|op| op.end == End::Stopped) {
+            let cancelled = self.diary.cancelled(op.run, CancelMode::Stop).is_some_and(|asked| asked <= op.ended);
+            let overdue = op.ended - op.started >= TIMEOUT - SKEW;
+            require!(cancelled || overdue, "{} of run {} was interrupted without a cause", op.id, op.run);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! How far a run had come at some time, worked out from the operations and the votes alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use towpath_core::time::Timestamp;
+use towpath_engine::api::Verdict;
+
+use super::Evidence;
+use crate::simulation::diary::Deed;
+use crate::simulation::pipelines::{Kind, Lane, Pipeline, STACKS, Stage, Step};
+
+/// What to make of what nobody can know, such as a vote that got no answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Doubt {
+    /// For what may have started.
+    Passes,
+    /// For what must have.
+    Stops,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fate {
+    Done,
+    /// Its own environment failed further up.
+    Excused,
+    /// Its needs let it begin, and it is not done.
+    Undone,
+    /// As `Undone`, at an approval.
+    Unapproved,
+    Blocked,
+}
+
+pub(super) struct Progress<'a> {
+    evidence: &'a Evidence<'a>,
+    pipeline: &'a Pipeline,
+    run: u64,
+    pass: u32,
+    at: Timestamp,
+    doubt: Doubt,
+    fates: BTreeMap<Lane, Fate>,
+}
+
+impl<'a> Evidence<'a> {
+    pub(super) fn progress(&'a self, run: u64, pass: u32, at: Timestamp, doubt: Doubt) -> Progress<'a> {
+        let pipeline = self.pipeline(run);
+        let mut progress = Progress { evidence: self, pipeline, run, pass, at, doubt, fates: BTreeMap::new() };
+        for lane in pipeline.lanes() {
+            progress.fates.insert(lane, progress.judge(lane));
+        }
+        progress
+    }
+}
+
+impl Progress<'_> {
+    pub fn succeeded(&self, id: &str) -> bool {
+        self.evidence.ops_of(self.run, id).any(|op| op.pass == self.pass && op.succeeded_by(self.at))
+    }
+
+    fn approved(&self, id: &str, quorum: usize) -> bool {
+        let restarted = self.evidence.updated.get(&self.run).filter(|_| self.pass > 0);
+        let mut voters = BTreeSet::new();
+        for request in self.evidence.diary.unrefused().filter(|request| request.asked <= self.at) {
+            let Deed::Vote { run, ref step, by, verdict, page } = request.deed else { continue };
+            let is_stale = restarted.is_some_and(|&restarted| match self.doubt {
+                Doubt::Passes => page.unwrap_or(request.answered) < restarted,
+                Doubt::Stops => request.asked < restarted,
+            });
+            if run == self.run && step == id && verdict == Verdict::Approve && !is_stale {
+                voters.extend((request.worked() || self.doubt == Doubt::Passes).then_some(by));
+            }
+        }
+        voters.len() >= quorum
+    }
+
+    pub fn step_done(&self, lane: Lane, step: &Step) -> bool {
+        let (id, stage) = (lane.id(step), &self.pipeline.stages[lane.stage]);
+        match step.kind {
+            _ if stage.is_off(step) => self.needs_done(lane, step),
+            Kind::Approval { quorum, .. } => self.approved(&id, quorum),
+            Kind::Cdk => STACKS.iter().all(|child| self.succeeded(&format!("{id}.{child}"))),
+            Kind::Run | Kind::SelfUpdate { .. } => self.succeeded(&id),
+            Kind::Off | Kind::NeedsAws => self.needs_done(lane, step),
+        }
+    }
+
+    /// Those of its own lane.
+    pub fn needs_done(&self, lane: Lane, step: &Step) -> bool {
+        step.needs.iter().all(|&need| self.step_done(lane, &self.pipeline.stages[lane.stage].steps[need]))
+    }
+
+    pub fn fate(&self, lane: Lane) -> Fate {
+        self.fates[&lane]
+    }
+
+    /// Whether all that the lane needs lets it begin.
+    pub fn is_open(&self, lane: Lane) -> bool {
+        !matches!(self.fate(lane), Fate::Excused | Fate::Blocked)
+    }
+
+    fn judge(&self, lane: Lane) -> Fate {
+        let stage = &self.pipeline.stages[lane.stage];
+        let needs = stage.needs.iter().map(|need| match need.own {
+            true => match self.fate(Lane { stage: need.stage, ..lane }) {
+                Fate::Done => Fate::Done,
+                Fate::Excused | Fate::Undone => Fate::Excused,
+                Fate::Unapproved | Fate::Blocked => Fate::Blocked,
+            },
+            false if !self.passes(&self.pipeline.stages[need.stage]) => Fate::Blocked,
+            false if self.has_lost(need.stage, lane.environment) => Fate::Excused,
+            false => Fate::Done,
+        });
+        if let Some(worst) = needs.max().filter(|&worst| worst != Fate::Done) {
+            return worst;
+        }
+        let undone = stage.steps.iter().filter(|step| !self.step_done(lane, step));
+        let fate = |step: &Step| {
+            if step.is_approval() && self.needs_done(lane, step) { Fate::Unapproved } else { Fate::Undone }
+        };
+        undone.map(fate).max().unwrap_or(Fate::Done)
+    }
+
+    pub fn is_past_tolerance(&self, stage: &Stage) -> bool {
+        let count = |fate| stage.lanes().filter(|&lane| self.fate(lane) == fate).count();
+        count(Fate::Undone) > stage.tolerate || count(Fate::Unapproved) > 0
+    }
+
+    /// Whether what needs the whole stage may go on.
+    fn passes(&self, stage: &Stage) -> bool {
+        // Whether the stage that excuses a lane was past its `tolerate` yet depends on what ended first.
+        let is_unexcused = |lane: Lane| {
+            let mut upstream = self.pipeline.stages[..lane.stage].iter();
+            upstream.any(|earlier| {
+                self.is_past_tolerance(earlier) && earlier.lanes().any(|other| self.pipeline.depends(lane, other))
+            })
+        };
+        let stops = |lane| match self.fate(lane) {
+            Fate::Excused => self.doubt == Doubt::Stops && is_unexcused(lane),
+            fate => fate == Fate::Blocked,
+        };
+        !self.is_past_tolerance(stage)
+            && !stage.lanes().any(stops)
+            && stage.lanes().any(|lane| self.fate(lane) != Fate::Excused)
+    }
+
+    /// Whether the environment failed in the stage, or in one that it needs whole.
+    fn has_lost(&self, stage: usize, environment: usize) -> bool {
+        let mut whole = self.pipeline.stages[stage].needs.iter().filter(|need| !need.own);
+        environment > 0
+            && (self.fates.get(&Lane { stage, environment }).is_some_and(|&fate| fate != Fate::Done)
+                || whole.any(|need| self.has_lost(need.stage, environment)))
+    }
+}

@@ -1,0 +1,59 @@
+//! What goes wrong outside towpath, until someone repairs it.
+
+use towpath_core::state::{ErrorReason, WaitReason};
+use towpath_core::task::Fault;
+use towpath_core::time::{Span, Timestamp};
+
+use super::diary::NEVER;
+use super::pipelines::ANN;
+use super::storm::Simulation;
+
+pub const SOURCE: &str = "the source";
+
+#[derive(Clone, Debug)]
+pub struct Trouble {
+    /// A step, an approver, or [`SOURCE`].
+    pub with: String,
+    pub from: Timestamp,
+    pub repaired: Timestamp,
+    due: Timestamp,
+}
+
+impl Simulation {
+    pub(super) fn cause_trouble(&mut self) {
+        let steps = self.pipeline.step_ids();
+        let (step, now) = (self.dice.pick(&steps).clone(), self.now());
+        let missing = Fault::error(ErrorReason::MissingResource, "it is not there");
+        let denied = Fault::error(ErrorReason::AccessDenied, "it is not allowed");
+        let throttled = Fault::waiting(WaitReason::Backoff, "rate exceeded");
+        let busy = Fault::waiting(WaitReason::Busy, "someone else deploys");
+        let (mut state, mut with) = (self.fakes.state(), step.clone());
+        match self.dice.below(9) {
+            0..3 => drop(state.service.unprepared.insert(step, missing)),
+            3 | 4 => drop(state.service.refused.insert(step, self.dice.pick(&[busy, throttled, denied]).clone())),
+            5 => drop(state.service.unfollowed.insert(step, self.dice.pick(&[throttled, denied]).clone())),
+            6 => drop(state.service.queued.insert(step)),
+            7 => {
+                state.unconfirmed.insert(ANN.to_owned());
+                with = ANN.to_owned();
+            }
+            _ => (state.source_fault, with) = (Some(denied), SOURCE.to_owned()),
+        }
+        let due = now + Span::minutes(self.dice.below(45) as u64);
+        self.diary.borrow_mut().troubles.push(Trouble { with, from: now, repaired: NEVER, due });
+    }
+
+    /// Repairs what is due by then.
+    pub(super) fn repair(&mut self, by: Timestamp) {
+        let (mut state, mut diary) = (self.fakes.state(), self.diary.borrow_mut());
+        for trouble in diary.troubles.iter_mut().filter(|it| it.repaired == NEVER && it.due <= by) {
+            trouble.repaired = state.now;
+            state.service.unprepared.remove(&trouble.with);
+            state.service.refused.remove(&trouble.with);
+            state.service.unfollowed.remove(&trouble.with);
+            state.service.queued.remove(&trouble.with);
+            state.unconfirmed.remove(&trouble.with);
+            state.source_fault.take_if(|_| trouble.with == SOURCE);
+        }
+    }
+}
