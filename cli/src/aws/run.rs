@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio::sync::OnceCell;
 use towpath_aws::roles::{Chain, load_config};
 use towpath_aws::steps;
-use towpath_core::kinds::{self, CodeBuild, Run};
+use towpath_core::kinds::{self, Bake, CodeBuild, Run};
 use towpath_core::task::{Fault, Move, Report, Task};
 use towpath_engine::ports::{Blobs, Drivers, LogPage, Previewed, StepDriver};
 
@@ -35,6 +35,7 @@ pub fn names_a_service(task: &Task) -> Result<bool, Fault> {
     Ok(match task.kind.as_str() {
         kinds::RUN => task.settings::<Run>()?.runner.project.is_some(),
         kinds::CODEBUILD => task.settings::<CodeBuild>()?.project.is_some(),
+        kinds::BAKE => !task.settings::<Bake>()?.alarms.is_empty(),
         _ => true,
     })
 }

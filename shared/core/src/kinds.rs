@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::time::Span;
 
 pub const APPROVAL: &str = "approval";
+pub const BAKE: &str = "bake";
 pub const CDK: &str = "cdk";
 pub const CLOUDFORMATION: &str = "cloudformation";
 pub const CODEBUILD: &str = "codebuild";
@@ -98,6 +99,15 @@ impl Default for Approval {
             preview: false,
         }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Bake {
+    #[serde(rename = "for")]
+    pub length: Span,
+    /// CloudWatch alarms of the lane's account and region, by name or ARN.
+    pub alarms: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 
 pub mod approval;
 pub mod assembly;
+pub mod bake;
 pub mod decide;
 pub mod definition;
 pub mod diagnostic;

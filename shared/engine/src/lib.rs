@@ -3,6 +3,7 @@
 pub mod api;
 mod approvals;
 pub mod archive;
+pub mod bake;
 mod drive;
 mod engine;
 pub mod ports;

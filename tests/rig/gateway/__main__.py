@@ -10,6 +10,7 @@ from .cloud import Cloud, Service
 from .services import (
     cloudformation,
     cloudfront,
+    cloudwatch,
     codebuild,
     codecommit,
     codedeploy,
@@ -29,6 +30,7 @@ from .web import HangUpError, Request, Response, Server
 SERVICES: list[type[Service]] = [
     cloudformation.CloudFormation,
     cloudfront.CloudFront,
+    cloudwatch.CloudWatch,
     codebuild.CodeBuild,
     codecommit.CodeCommit,
     codedeploy.CodeDeploy,

@@ -9,12 +9,18 @@ from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
 
 from botocore.awsrequest import HeadersDict
+from botocore.model import DenormalizedStructureBuilder
 from botocore.parsers import create_parser
+from botocore.serialize import RpcV2CBORSerializer
 from botocore.utils import parse_timestamp
 
 from .call import AwsError
 from .models import Operation, Shape
 from .web import Json, Request, Response
+
+CBOR = "smithy-rpc-v2-cbor"
+_TEXT: Any = {"type": "string"}
+_ERROR = DenormalizedStructureBuilder().with_members({"__type": _TEXT, "message": _TEXT}).build_model()
 
 
 def decode_request(op: Operation, protocol: str, request: Request, labels: dict[str, str]) -> Json:
@@ -113,6 +119,8 @@ def _from_text(shape: Shape, text: str) -> Any:
 def encode_reply(op: Operation, protocol: str, reply: Json) -> Response:
     if protocol == "json":
         return _response(200, protocol, json.dumps(reply, default=_json_scalar))
+    if protocol == CBOR:
+        return _cbor_response(200, op.output_shape, reply)
     if protocol != "query":
         raise NotImplementedError(f"no fake answers in {protocol} yet")
     members = _to_xml(op.output_shape, reply) if op.output_shape else ""
@@ -120,6 +128,8 @@ def encode_reply(op: Operation, protocol: str, reply: Json) -> Response:
 
 
 def encode_error(service: str, protocol: str, error: AwsError) -> Response:
+    if protocol == CBOR:
+        return _cbor_response(error.status, _ERROR, {"__type": error.code, "message": error.message})
     if not protocol.endswith(("query", "xml")):
         response = _response(error.status, protocol, json.dumps({"__type": error.code, "message": error.message}))
         response.headers["x-amzn-errortype"] = error.code
@@ -131,6 +141,13 @@ def encode_error(service: str, protocol: str, error: AwsError) -> Response:
 def _response(status: int, protocol: str, body: str) -> Response:
     kind = "application/x-amz-json-1.1" if protocol.endswith("json") else "text/xml"
     return Response(status, {"content-type": kind, "x-amzn-requestid": str(uuid.uuid4())}, body.encode())
+
+
+def _cbor_response(status: int, shape: Shape, members: Json) -> Response:
+    # Bodies look the same in both directions, so the request serializer writes them.
+    serializer: Any = RpcV2CBORSerializer()
+    headers = {"content-type": "application/cbor", "smithy-protocol": "rpc-v2-cbor"}
+    return Response(status, headers, bytes(serializer._serialize_body_params(members, shape)))
 
 
 def _json_scalar(value: bytes | datetime) -> str | float:

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod bad_events;
+mod baking;
 mod blocked;
 mod doctor;
 mod frozen;

@@ -1,6 +1,7 @@
 //! The `towpath` binary on local state, from end to end.
 
 mod approvals;
+mod baking;
 mod blocked;
 mod browser;
 mod doctor;

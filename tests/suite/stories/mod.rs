@@ -2,6 +2,7 @@
 
 pub mod approvals;
 mod attempts;
+mod baking;
 mod cancelling;
 mod children;
 mod cost;

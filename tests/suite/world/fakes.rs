@@ -13,8 +13,10 @@ use towpath_core::state::ErrorReason;
 use towpath_core::task::Fault;
 use towpath_core::time::{Span, Timestamp};
 use towpath_engine::archive::Writer;
+use towpath_engine::bake::Baker;
 use towpath_engine::ports::*;
 
+use super::alarms::Alarm;
 use super::service::Service;
 
 /// A Monday, 10:00 UTC.
@@ -76,6 +78,7 @@ pub struct State {
     pub events: Vec<Event>,
     pub unconfirmed: BTreeSet<String>,
     pub service: Service,
+    pub alarms: BTreeMap<String, Alarm>,
     pub traffic: Traffic,
     /// Every call gives up its turn before and after it acts, so that a scheduler can interleave and crash them.
     pub interleave: bool,
@@ -102,9 +105,11 @@ impl Fakes {
     pub fn ports(&self, store: Arc<dyn Store>) -> Ports {
         let me = Arc::new(self.clone());
         let kinds = ["run", "cloudformation", "cdk", "pieces"];
+        let mut drivers = Drivers::from(kinds.map(|kind| (kind.to_owned(), me.clone() as Arc<dyn StepDriver>)));
+        drivers.insert("bake".to_owned(), Arc::new(Baker { host: me.clone(), alarms: Some(me.clone()) }));
         Ports {
             store: Arc::new(Watched { store, fakes: self.clone() }),
-            drivers: kinds.map(|kind| (kind.to_owned(), me.clone() as Arc<dyn StepDriver>)).into(),
+            drivers,
             blobs: me.clone(),
             timers: me.clone(),
             notifier: me.clone(),

@@ -1,5 +1,6 @@
 //! The real engine among fakes, in virtual time. Every verb returns once nothing more is due.
 
+pub mod alarms;
 pub mod fakes;
 pub mod memory;
 pub mod service;

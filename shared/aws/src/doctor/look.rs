@@ -27,6 +27,7 @@ pub async fn at(session: &Session, thing: &Thing, check: Check) -> Check {
         Kind::Function => look.function().await,
         Kind::Bucket => look.bucket().await,
         Kind::EcsService => look.service().await,
+        Kind::Alarm => steps::read_alarms(session, std::slice::from_ref(&name), None).await.map(|_| true),
         Kind::Parameter => secrets::check_parameter(session, &name).await,
         Kind::Secret => secrets::check_secret(session, &name).await,
         Kind::Role | Kind::ServiceRole | Kind::Distribution | Kind::CdkBootstrap => Ok(false),

@@ -23,6 +23,7 @@ const KINDS: &[(&str, Kind)] = &[
     ("s3:ListBucket", Kind::Bucket),
     ("cloudfront:CreateInvalidation", Kind::Distribution),
     ("ecs:DescribeServices", Kind::EcsService),
+    ("cloudwatch:DescribeAlarms", Kind::Alarm),
     ("ssm:DescribeParameters", Kind::Parameter),
     ("secretsmanager:DescribeSecret", Kind::Secret),
     ("iam:PassRole", Kind::ServiceRole),

@@ -1,5 +1,6 @@
 //! One driver for each kind of step, and what they share.
 
+mod bake;
 mod build_step;
 mod cdk;
 mod cloudformation;
@@ -21,6 +22,7 @@ use towpath_core::state::FailReason;
 use towpath_core::task::{Fault, Task};
 use towpath_engine::ports::{Blobs, Drivers, StepDriver, Store};
 
+pub(crate) use self::bake::read as read_alarms;
 pub(crate) use self::cdk::check_bootstrap;
 pub(crate) use self::s3::client_for as bucket_client;
 use crate::builds::Build;
@@ -42,6 +44,7 @@ struct Kind {
 }
 
 const KINDS: &[Kind] = &[
+    Kind { name: kinds::BAKE, driver: bake::driver, needs: bake::needs },
     Kind { name: kinds::CODEBUILD, driver: codebuild::driver, needs: codebuild::needs },
     Kind { name: kinds::CODEDEPLOY, driver: codedeploy::driver, needs: codedeploy::needs },
     Kind { name: kinds::RUN, driver: run::driver, needs: run::needs },
@@ -79,9 +82,11 @@ pub fn installed_drivers(
     drivers
 }
 
-/// Whether a build or a deployment on AWS belongs to the attempt.
+/// Whether a build, a deployment or a watch of alarms on AWS belongs to the attempt.
 pub fn is_prepared_on_aws(task: &Task) -> bool {
-    task.checkpoint::<Build>().is_ok_and(|build| build.is_some()) || codedeploy::is_prepared(task)
+    task.checkpoint::<Build>().is_ok_and(|build| build.is_some())
+        || codedeploy::is_prepared(task)
+        || bake::is_watched(task)
 }
 
 /// What a step needs. Whatever only a run can fill in is `*` in its settings. `root` is the

@@ -25,12 +25,11 @@ pub(super) const STEP: Keys = Keys {
 };
 
 /// Keys that are planned: where, which, and what to do for now.
-const NOT_YET: [(&str, &str, &str); 5] = [
+const NOT_YET: [(&str, &str, &str); 4] = [
     ("the file", "paths", "remove it; every stage runs for every commit"),
     ("a stage", "paths", "remove it; the stage runs for every commit"),
     ("a stage", "window", "remove it; an `approval` step can hold the stage"),
     ("a stage", "on-failure", "remove it; to go back, release the earlier commit again"),
-    ("a step", "bake", "wait in a `run` step"),
 ];
 
 /// Other tools' words for our keys.

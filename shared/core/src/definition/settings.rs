@@ -64,7 +64,7 @@ fn defaults<T: Default + Serialize>() -> Value {
     json!(T::default())
 }
 
-pub(super) static KINDS: [Kind; 10] = [
+pub(super) static KINDS: [Kind; 11] = [
     Kind { name: kinds::RUN, defaults: defaults::<kinds::Run>, fields: &[] },
     Kind {
         name: kinds::CODEBUILD,
@@ -93,6 +93,11 @@ pub(super) static KINDS: [Kind; 10] = [
             Field("show", FILE, Optional),
             Field("preview", Flag, Optional),
         ],
+    },
+    Kind {
+        name: kinds::BAKE,
+        defaults: defaults::<kinds::Bake>,
+        fields: &[Field("for", Time, Required), Field("alarms", List(Use::Name), Optional)],
     },
     Kind {
         name: kinds::CLOUDFORMATION,

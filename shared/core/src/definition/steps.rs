@@ -90,7 +90,7 @@ fn read_one(node: &Node, runner: &SettingsSpec, faults: &mut Faults) -> StepSpec
         ["env", "timeout", "retries", "self-update", "artifacts", "runner"].map(&mut get);
     let retries = retries.and_then(|entry| values::count(&entry.value, "retries", 0..=MOST_RETRIES, faults));
     let self_update = self_update.filter(|entry| values::boolean(&entry.value, "self-update", faults) == Some(true));
-    StepSpec {
+    let mut step = StepSpec {
         name: node.get("name").and_then(|node| values::name(node, "step", faults)).unwrap_or_default(),
         place: node.place,
         kind,
@@ -105,6 +105,24 @@ fn read_one(node: &Node, runner: &SettingsSpec, faults: &mut Faults) -> StepSpec
         self_update: self_update.map(|entry| entry.place),
         settings: kind.map(|kind| settings::read(kind, node, runner, faults)).unwrap_or_default(),
         node: node.clone(),
+    };
+    if step.is(kinds::BAKE) {
+        allow_for_baking(&mut step, timeout, faults);
+    }
+    step
+}
+
+fn allow_for_baking(step: &mut StepSpec, timeout: Option<&Entry>, faults: &mut Faults) {
+    let length = Span(step.settings.fixed["for"].as_u64().unwrap_or_default());
+    match timeout {
+        None => step.timeout = DEFAULT_TIMEOUT + length,
+        Some(entry)
+            if entry.value.text().is_some_and(|text| text.parse() == Ok(step.timeout)) && step.timeout <= length =>
+        {
+            let cause = format!("this bake of {length} can never end within its `timeout`");
+            faults.error(entry.place, cause, "make `timeout` longer than `for`, or remove it");
+        }
+        Some(_) => {}
     }
 }
 

@@ -45,6 +45,7 @@ pub enum Kind {
     Secret,
     /// Named by its qualifier.
     CdkBootstrap,
+    Alarm,
 }
 
 impl Kind {
@@ -62,6 +63,7 @@ impl Kind {
             Kind::Parameter => "parameter",
             Kind::Secret => "secret",
             Kind::CdkBootstrap => "CDK bootstrap stack",
+            Kind::Alarm => "CloudWatch alarm",
         }
     }
 }

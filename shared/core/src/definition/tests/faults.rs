@@ -57,7 +57,6 @@ fn keys_that_do_not_work_yet_are_refused_as_such() {
             &format!("`{key}` is not supported yet"),
         );
     }
-    assert_fault(&with_steps("bake: {for: 1m}"), "is not supported yet");
 }
 
 #[test]

@@ -191,3 +191,17 @@ fn doubts_are_warnings() {
     assert_eq!(causes, ["no stage uses environment `b`", "an approver is listed twice, and counts once"]);
     assert_eq!(settings::<kinds::Approval>(&definition.plan, "s.a.approval").approvers, ["a@example.com"]);
 }
+
+#[test]
+fn a_bake_gets_an_hour_more_than_it_takes_and_no_timeout_that_it_cannot_meet() {
+    let plan = plan(&with_steps("bake: {for: 3h, alarms: shop-5xx}, {bake: {for: 3h}, timeout: 190m}"));
+    assert_eq!(
+        settings::<kinds::Bake>(&plan, "s.bake"),
+        kinds::Bake { length: Span::hours(3), alarms: vec!["shop-5xx".into()] }
+    );
+    assert_eq!(["s.bake", "s.bake-2"].map(|id| step(&plan, id).timeout), [Span::hours(4), Span::minutes(190)]);
+    assert_fault(&with_steps("{bake: {for: 3h}, timeout: 3h}"), "make `timeout` longer than `for`");
+    assert_fault(&with_steps("{bake: {for: 3h}, timeout: soon}"), "`timeout` cannot be `soon`");
+    assert_fault(&with_steps("bake: {alarms: [a]}"), "has no `for`");
+    assert_fault(&with_steps("bake: {for: 30}"), "a whole number and a unit");
+}

@@ -16,6 +16,7 @@ use towpath_core::kinds;
 use towpath_core::state::WaitReason;
 use towpath_core::task::{Fault, Move, Progress, Report, Task};
 use towpath_core::time::Span;
+use towpath_engine::bake::Baker;
 use towpath_engine::ports::{Blobs, Drivers, Host, LogPage, StepDriver, System, Timer, Timers, Wake};
 
 use self::attempt::{Attempt, Outcome};
@@ -52,7 +53,11 @@ impl Steps {
 
     pub fn drivers(&self) -> Drivers {
         let driver: Arc<dyn StepDriver> = Arc::new(self.clone());
-        [kinds::RUN, kinds::CODEBUILD, kinds::CODEDEPLOY].map(|kind| (kind.to_owned(), driver.clone())).into()
+        let mut drivers = Drivers::from(
+            [kinds::RUN, kinds::CODEBUILD, kinds::CODEDEPLOY].map(|kind| (kind.to_owned(), driver.clone())),
+        );
+        drivers.insert(kinds::BAKE.to_owned(), Arc::new(Baker { host: Arc::new(System), alarms: None }));
+        drivers
     }
 
     /// For a process that is about to exit: starts no more steps, stops those that run, and returns

@@ -1,0 +1,113 @@
+//! What a look at its alarms means for a `bake` step, and how much of its time has counted.
+
+use serde::{Deserialize, Serialize};
+
+use crate::kinds::Bake;
+use crate::state::FailReason;
+use crate::task::{Progress, Report, Success};
+use crate::text::{one_line, shorten, some_of};
+use crate::time::{Span, Timestamp};
+
+/// A bad release mostly shows early, so looks begin close together.
+const SHORTEST_PAUSE: Span = Span::seconds(2);
+/// Few alarms are evaluated more often than this.
+const LONGEST_PAUSE: Span = Span::minutes(1);
+/// A look that is later than this follows an error or an outage, in which nobody could have acted.
+const LATENESS: Span = Span::minutes(1);
+/// An alarm's history may lag behind its state, so each look reads some of it again.
+const HISTORY_OVERLAP: Span = Span::minutes(5);
+const NAMES_SHOWN: usize = 5;
+
+/// One alarm, as a look found it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub name: String,
+    /// The service's reason, if it is firing or has fired since [`Oven::unread_since`].
+    pub fired: Option<String>,
+    pub lacks_data: bool,
+    /// When it was made or last edited.
+    pub configured: Timestamp,
+}
+
+/// A bake's checkpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Oven {
+    /// Whether its alarms are being read.
+    pub watched: bool,
+    began: Timestamp,
+    looked: Timestamp,
+    baked: Span,
+    /// The latest [`Reading::configured`] at the last look.
+    configured: Timestamp,
+}
+
+impl Oven {
+    pub fn new(now: Timestamp, watched: bool) -> Oven {
+        Oven { watched, began: now, looked: now, ..Oven::default() }
+    }
+
+    /// From when on the next look must read the alarms' history.
+    pub fn unread_since(&self) -> Timestamp {
+        self.began + (self.looked - self.began - HISTORY_OVERLAP)
+    }
+
+    /// Goes by the clock alone.
+    pub fn wait(self, bake: &Bake, now: Timestamp) -> Report {
+        let baked = self.baked + (now - self.looked);
+        let oven = Oven { watched: false, looked: now.max(self.looked), baked, ..self };
+        let left = bake.length - baked;
+        let mut report = match left {
+            Span::ZERO => succeeded(format!("waited {}", bake.length)),
+            _ => oven.goes_on(format!("waits {}, until {}", bake.length, oven.looked + left), left),
+        };
+        if !bake.alarms.is_empty() {
+            let alarms = some_of(&bake.alarms, NAMES_SHOWN);
+            report.warnings.push(format!("it did not watch its alarms ({alarms}); `towpath run --aws` does"));
+        }
+        report
+    }
+
+    /// `readings` has every alarm of the bake, read no earlier than `now`.
+    pub fn watch(self, bake: &Bake, readings: &[Reading], now: Timestamp) -> Report {
+        let configured = readings.iter().map(|reading| reading.configured).max().unwrap_or_default();
+        let stretch = now - self.looked;
+        // An alarm that was edited or made anew may have been blind for any part of the stretch.
+        let counts = stretch <= self.pause(bake) + LATENESS && configured == self.configured;
+        let baked = if counts { self.baked + stretch } else { self.baked };
+        let oven = Oven { looked: now.max(self.looked), baked, configured, ..self };
+        if let Some((name, reason)) = readings.iter().find_map(|it| Some((&it.name, it.fired.as_ref()?))) {
+            let when = match now - self.began {
+                Span::ZERO => "was already firing when the bake began".to_owned(),
+                _ => format!("fired in the first {} of a {} bake", (now - self.began).max(SHORTEST_PAUSE), bake.length),
+            };
+            let message = format!("alarm {name} {when}: {}", shorten(&one_line(reason), 500));
+            return Report::new(Progress::Failed(FailReason::Alarm)).saying(message);
+        }
+        let alarms = some_of(&bake.alarms, NAMES_SHOWN);
+        if baked < bake.length {
+            return oven.goes_on(format!("baked {baked} of {}, watching {alarms}", bake.length), oven.pause(bake));
+        }
+        let mut report = succeeded(format!("baked {} with no alarm from {alarms}", bake.length));
+        let blind: Vec<_> = readings.iter().filter(|it| it.lacks_data).map(|it| &it.name).collect();
+        if !blind.is_empty() {
+            let blind = some_of(&blind, NAMES_SHOWN);
+            report.warnings.push(format!(
+                "it ended with INSUFFICIENT_DATA from {blind}; to fail on that, have the alarm treat missing data as breaching"
+            ));
+        }
+        report
+    }
+
+    fn pause(&self, bake: &Bake) -> Span {
+        Span(self.baked.0 / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(bake.length - self.baked)
+    }
+
+    fn goes_on(&self, message: String, pause: Span) -> Report {
+        Report::new(Progress::Running).saying(message).keeping(self).look_after(pause)
+    }
+}
+
+fn succeeded(message: String) -> Report {
+    Report::new(Progress::Succeeded(Success::default())).saying(message)
+}
