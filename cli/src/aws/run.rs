@@ -7,6 +7,7 @@ use tokio::sync::OnceCell;
 use towpath_aws::roles::{Chain, load_config};
 use towpath_aws::steps;
 use towpath_core::kinds::{self, Bake, CodeBuild, Run};
+use towpath_core::plan::Step;
 use towpath_core::task::{Fault, Move, Report, Task};
 use towpath_engine::ports::{Blobs, Drivers, LogPage, Previewed, StepDriver};
 
@@ -70,6 +71,11 @@ impl StepDriver for Either {
 
     async fn cancel(&self, task: &Task) -> Result<Report, Fault> {
         self.driver(task).await?.cancel(task).await
+    }
+
+    fn goes_elsewhere(&self, step: &Step) -> bool {
+        let task = Task { kind: step.kind.clone(), settings: step.settings.fixed.clone(), ..Task::default() };
+        self.aws && names_a_service(&task).unwrap_or(true)
     }
 
     async fn preview(&self, task: &Task) -> Result<Previewed, Fault> {

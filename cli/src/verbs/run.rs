@@ -39,7 +39,8 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     let interrupts = Interrupts::catch()?;
     let (plan, warnings, starter) = (loaded.plan, loaded.warnings, local::user_name(&project));
     let release = Release { plan, commit, source, warnings, starter, auto_approve: args.auto_approve };
-    let run = station.engine.release(release).await?;
+    let run =
+        if args.all { station.engine.release_all(release).await? } else { station.engine.release(release).await? };
 
     let connection = Connection::local(&project, station.clone(), pipeline);
     let manner = if args.auto_approve { Manner::Watching } else { Manner::Asking };

@@ -2,7 +2,7 @@
 
 use crate::state::{ErrorReason, FailReason, RunState, StepState, WaitReason};
 use crate::status::{Status, StepStatus};
-use crate::text::{one_line, shorten};
+use crate::text::{one_line, shorten, some_of};
 use crate::time::{Span, Timestamp};
 
 const WHY_CHARS: usize = 400;
@@ -15,7 +15,15 @@ struct Lead<'a> {
 
 pub fn headline(status: &Status, now: Timestamp) -> String {
     let news = if status.summary.state.has_ended() { ended(status) } else { under_way(status, now) };
-    format!("Run {} {news}.", status.summary.run)
+    let run = &status.summary;
+    let back = run.rollback_to.map(|to| format!(", a rollback to run {to},")).unwrap_or_default();
+    let rollbacks: Vec<_> = run.rollbacks.iter().map(u64::to_string).collect();
+    let undone = match rollbacks.len() {
+        0 => String::new(),
+        1 => format!(" Run {} is its rollback.", rollbacks[0]),
+        _ => format!(" Runs {} are its rollbacks.", some_of(&rollbacks, 5)),
+    };
+    format!("Run {}{back} {news}.{undone}", run.run)
 }
 
 /// What someone can act on comes first.
@@ -36,6 +44,8 @@ fn under_way(status: &Status, now: Timestamp) -> String {
     } else if run.state == RunState::Error {
         format!("{failures}is blocked{}", clause(": ", &run.message))
     } else if let Some(lead) = Lead::of(status, |step| step.approvable) {
+        held(waits, lead) + &clause("; ", &run.message)
+    } else if let Some(lead) = Lead::of(status, |step| step.state == StepState::Waiting(WaitReason::Frozen)) {
         held(waits, lead) + &clause("; ", &run.message)
     } else if let Some(lead) = Lead::of(status, is_failed) {
         format!("is not over, but has failed at {}{}", lead.who(), lead.explain(status))
@@ -65,6 +75,9 @@ fn ended(status: &Status) -> String {
         (RunState::Cancelled, _) if run.message.starts_with("cancelled") => format!("was{}", clause(" ", &run.message)),
         (RunState::Cancelled, _) => "was cancelled".to_owned(),
         (RunState::Superseded, _) => "was superseded: a newer run took its place, so look at that one".to_owned(),
+        (RunState::Skipped, _) if status.steps.iter().any(|step| step.current_from.is_some()) => {
+            "had nothing to do, as nothing that its stages depend on had changed".to_owned()
+        }
         (RunState::Skipped, _) => "had nothing to do".to_owned(),
         _ => match status.counts.skipped {
             0 => format!("succeeded in {took}"),
@@ -128,11 +141,12 @@ fn advice(run: u64, step: &StepStatus) -> String {
         StepState::Waiting(WaitReason::Approval) => {
             format!("decide with `towpath approve {run} {stage}` or `towpath reject {run} {stage}`")
         }
+        StepState::Waiting(WaitReason::Frozen) => String::new(),
         StepState::Waiting(_) => "it goes on by itself".to_owned(),
         StepState::Error(ErrorReason::Unreachable) => "it goes on when the service answers".to_owned(),
         StepState::Error(_) => "repair that and it goes on by itself".to_owned(),
-        StepState::Failed(FailReason::Rejected | FailReason::Expired) => "a new run asks again".to_owned(),
-        StepState::Failed(FailReason::GaveUp) => "it takes a new run now".to_owned(),
+        StepState::Failed(FailReason::Rejected | FailReason::Expired) => format!("`towpath retry {run}` asks again"),
+        StepState::Failed(FailReason::GaveUp) => format!("repair that, then `towpath retry {run}`"),
         StepState::Failed(_) => format!("see `towpath logs {run} {}`", step.id),
         _ => String::new(),
     }

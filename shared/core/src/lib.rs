@@ -4,6 +4,7 @@
 
 pub mod approval;
 pub mod assembly;
+pub mod audit;
 pub mod bake;
 pub mod decide;
 pub mod definition;
@@ -13,6 +14,7 @@ pub mod json_diff;
 pub mod kinds;
 pub mod limits;
 pub mod notice;
+pub mod paths;
 pub mod plan;
 pub mod record;
 pub mod registration;

@@ -31,7 +31,8 @@ impl Message {
 /// Names pipeline, run, revision and commit, so that no message can be taken for another run's.
 pub(crate) fn describe(head: &Head) -> String {
     let subject = if head.commit.subject.is_empty() { String::new() } else { format!(", \"{}\"", head.commit.subject) };
-    format!("{} ({}{subject})", head.run, short_revision(&head.commit.revision))
+    let back = head.course.rollback.as_ref().map(|it| format!("a rollback to run {}: ", it.to)).unwrap_or_default();
+    format!("{} ({back}{}{subject})", head.run, short_revision(&head.commit.revision))
 }
 
 pub(crate) fn subject(head: &Head, news: &str) -> String {

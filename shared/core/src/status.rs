@@ -1,14 +1,14 @@
 //! A run as `status --json` prints it. Fields are only ever added.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::headline::headline;
 use crate::plan::{Children, Graph, LaneIx, Stage, StepIx};
-use crate::record::{Head, LaneProgress, Phase, StepRecord};
-use crate::state::{Cause, ErrorReason, RunState, StepState};
+use crate::record::{Course, Head, LaneProgress, Override, Phase, StepRecord};
+use crate::state::{Cause, ErrorReason, RunState, StepState, WaitReason};
 use crate::task::Outputs;
 use crate::time::{Timestamp, rfc3339};
 
@@ -28,6 +28,20 @@ pub struct RunSummary {
     pub since: Timestamp,
     /// What concerns the whole run, such as a broken pipeline file or who cancelled it.
     pub message: String,
+    /// In a rollback: the run that it restores, whose revision this is.
+    #[serde(default)]
+    pub rollback_to: Option<u64>,
+    /// The runs that `on-failure` has made for this one.
+    #[serde(default)]
+    pub rollbacks: Vec<u64>,
+    /// How often `retry` was asked for.
+    #[serde(default)]
+    pub retries: u32,
+    #[serde(default)]
+    pub overrides: BTreeSet<Override>,
+    /// Why it overrides or rolls back.
+    #[serde(default)]
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +112,9 @@ pub struct StepStatus {
     pub outputs: Outputs,
     /// Whether `approve` and `reject` would find it waiting.
     pub approvable: bool,
+    /// If `paths` skipped it: the run whose outputs and artifacts it hands on.
+    #[serde(default)]
+    pub current_from: Option<u64>,
 }
 
 const INTERRUPTED: &str = "the process that drove this run has died; `towpath resume` carries it on";
@@ -122,6 +139,11 @@ impl RunSummary {
             started: head.started,
             since: head.since,
             message,
+            rollback_to: head.course.rollback.as_ref().map(|rollback| rollback.to),
+            rollbacks: head.rollbacks.clone(),
+            retries: head.retries,
+            overrides: head.course.overrides.clone(),
+            reason: head.course.reason.clone(),
         }
     }
 }
@@ -145,8 +167,9 @@ impl Status {
     pub fn new(mut stored: Stored) -> Status {
         let mut summary = RunSummary::new(&stored.head, stored.attended);
         let (mut steps, mut counts, mut doing) = (Vec::new(), Counts::default(), Counts::default());
-        let plan = stored.plan.clone();
-        for (plan, step) in plan.iter().flat_map(|plan| (0..plan.steps.len()).map(move |step| (plan, step))) {
+        let (plan, course) = (stored.plan.clone(), stored.head.course.clone());
+        let planned = plan.iter().flat_map(|plan| (0..plan.steps.len()).map(move |step| (plan, step)));
+        for (plan, step) in planned.filter(|(plan, step)| course.has_lane(plan.steps[*step].lane)) {
             let (mut parent, children) = stored.family(plan, step);
             if children.is_empty() {
                 doing.add(parent.state);
@@ -161,25 +184,29 @@ impl Status {
             let state = RunState::under_way(doing.running, doing.waiting, doing.error);
             summary.state = if state == RunState::Running && !stored.attended { RunState::Error } else { state };
         }
-        let stages = plan.iter().flat_map(|plan| plan.stages.iter().map(move |stage| StageShape::new(plan, stage)));
-        let (stages, warnings) = (stages.collect(), stored.warnings);
+        let stages =
+            plan.iter().flat_map(|plan| plan.stages.iter().filter_map(|stage| StageShape::new(plan, stage, &course)));
+        let (stages, warnings) = (stages.collect(), [stored.head.warnings, stored.warnings].concat());
         let status = Status { summary, headline: String::new(), counts, stages, steps, warnings };
         Status { headline: headline(&status, stored.now), ..status }
     }
 }
 
 impl StageShape {
-    fn new(plan: &Graph, stage: &Stage) -> StageShape {
+    /// A rollback has only its own lanes, which need nothing.
+    fn new(plan: &Graph, stage: &Stage, course: &Course) -> Option<StageShape> {
+        let counts = |_: &&usize| course.rollback.is_none();
         let lane = |lane: LaneIx| LaneShape {
             id: plan.lanes[lane].id.clone(),
             environment: plan.environment_of(lane).map(|environment| environment.name.clone()),
-            needs: plan.lanes[lane].needs.iter().map(|&need| plan.lanes[need].id.clone()).collect(),
+            needs: plan.lanes[lane].needs.iter().filter(counts).map(|&need| plan.lanes[need].id.clone()).collect(),
         };
-        StageShape {
+        let shape = StageShape {
             name: stage.name.clone(),
-            needs: stage.needs.iter().map(|&need| plan.stages[need].name.clone()).collect(),
-            lanes: stage.lanes.clone().map(lane).collect(),
-        }
+            needs: stage.needs.iter().filter(counts).map(|&need| plan.stages[need].name.clone()).collect(),
+            lanes: stage.lanes.clone().filter(|&lane| course.has_lane(lane)).map(lane).collect(),
+        };
+        Some(shape).filter(|shape| !shape.lanes.is_empty())
     }
 }
 
@@ -208,8 +235,9 @@ impl Stored {
         let under_way = record.state != StepState::Pending && !record.state.has_ended();
         // A step in line is not rewritten each time the line moves; its lane is.
         let in_line = self.lanes.get(lane).and_then(|lane| lane.wait.as_ref().filter(|_| lane.queued.contains(step)));
+        let rests = asking || matches!(record.state, StepState::Waiting(WaitReason::Window | WaitReason::Frozen));
         let (state, message) = match in_line {
-            _ if under_way && !asking && !self.attended => {
+            _ if under_way && !rests && !self.attended => {
                 (StepState::Error(ErrorReason::Interrupted), INTERRUPTED.to_owned())
             }
             Some(wait) if under_way && record.live.is_none() => (StepState::Waiting(wait.reason), wait.message.clone()),
@@ -229,6 +257,7 @@ impl Stored {
             message,
             outputs: record.outputs,
             approvable: asking,
+            current_from: record.current_from,
         }
     }
 }

@@ -68,6 +68,8 @@ pub struct Task {
     pub approved_changes: Option<BTreeMap<String, String>>,
     pub self_update: bool,
     pub restarts: u32,
+    /// In a rollback: the run that it restores.
+    pub rollback_to: Option<u64>,
 }
 
 impl Task {
@@ -101,6 +103,7 @@ impl Task {
         ];
         vars.map(|(name, value)| (name, EnvValue::Text(value)))
             .chain(self.env.clone())
+            .chain(self.rollback_to.map(|run| ("TOWPATH_ROLLBACK_TO".to_owned(), EnvValue::Text(run.to_string()))))
             .chain(own.map(|(name, value)| (name.to_owned(), EnvValue::Text(value))))
             .collect()
     }

@@ -64,7 +64,7 @@ impl Engine {
             let checkpoint: BTreeMap<_, _> = later.iter().map(|task| &task.step).zip(previews).collect();
             let report = Report::new(Progress::Running).saying("preparing change sets to show").keeping(&checkpoint);
             let report = Box::new(report.look_after(Span::seconds(2).min(self.ports.host.longest_pause())));
-            return Ok(Answer::Report { report, start_window: Span::ZERO, shown: None });
+            return Ok(Answer::Report { report, start_window: Span::ZERO, shown: None, contents: BTreeMap::new() });
         }
         let mut change_sets = Vec::new();
         for preview in &previews {

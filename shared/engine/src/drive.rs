@@ -1,6 +1,6 @@
 //! Acting on wake-ups: a look at one step, and folding a run's mail.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{MutexGuard, PoisonError};
 
 use towpath_core::decide::fold::{self, Folded, Round};
@@ -50,7 +50,11 @@ impl Engine {
         let answer = async {
             let report = Box::new(result?);
             let shown = self.store_attachments(task, &report).await?;
-            Ok(Answer::Report { report, start_window, shown })
+            let contents = match &report.progress {
+                Progress::Succeeded(success) if call.is_compared => self.contents(success).await,
+                _ => BTreeMap::new(),
+            };
+            Ok(Answer::Report { report, start_window, shown, contents })
         };
         Ok(answer.await.unwrap_or_else(Answer::Fault))
     }

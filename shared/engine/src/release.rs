@@ -5,14 +5,13 @@ use towpath_core::definition;
 use towpath_core::diagnostic::Diagnostic;
 use towpath_core::limits;
 use towpath_core::plan::{Graph, Plan};
-use towpath_core::record::{digest, encode, keys};
+use towpath_core::record::{Course, digest, encode, keys};
 use towpath_core::registration::{Commit, Registration};
 use towpath_core::state::{Cause, FailReason};
 use towpath_core::task::{Artifact, Fault, FaultKind, RunId, pipeline_prefix};
 
 use crate::archive::Stack;
 use crate::engine::blocking;
-use crate::session::Session;
 use crate::{Engine, EngineError};
 
 /// A branch that moves faster than this is left to its next event.
@@ -30,10 +29,19 @@ pub struct Release {
 
 impl Engine {
     pub async fn release(&self, release: Release) -> Result<RunId, EngineError> {
+        self.release_with(release, Course::default()).await
+    }
+
+    /// Skips no lane as unchanged.
+    pub async fn release_all(&self, release: Release) -> Result<RunId, EngineError> {
+        self.release_with(release, Course { all: true, ..Course::default() }).await
+    }
+
+    async fn release_with(&self, release: Release, course: Course) -> Result<RunId, EngineError> {
         let Release { plan, commit, source, warnings, starter, auto_approve } = release;
         self.create(&NewRun {
             pipeline: plan.name.clone(),
-            plan: Ok(self.store_plan(plan).await?),
+            plan: Ok(self.store_plan(self.measure(plan, &source.key).await?).await?),
             commit,
             cause: Cause::Manual,
             starter: Some(starter),
@@ -41,31 +49,14 @@ impl Engine {
             source,
             warnings,
             auto_approve,
+            course,
+            only: Vec::new(),
         })
         .await
     }
 
     pub(crate) async fn create(&self, new: &NewRun) -> Result<RunId, EngineError> {
-        let mut session = self.request();
-        loop {
-            if let Some(run) = self.try_create(&mut session, new).await? {
-                return Ok(run);
-            }
-        }
-    }
-
-    /// `None` if the pipeline's record has changed since the session read it.
-    async fn try_create(&self, session: &mut Session<'_>, new: &NewRun) -> Result<Option<RunId>, EngineError> {
-        let decision = session.decide(&|draft| create::create(draft, new)).await?;
-        let run = decision.answer.clone();
-        if !self.ports.host.attend(&run) {
-            return session.give_way().await.map(|()| None);
-        }
-        let created = session.commit(decision).await;
-        if !matches!(created, Ok(Some(_))) || new.plan.is_err() {
-            self.ports.host.leave(&run);
-        }
-        created
+        self.request().apply(|draft| create::create(draft, new)).await
     }
 
     /// Gives the branch's head a run, unless it has one.
@@ -93,7 +84,8 @@ impl Engine {
                 Some((_, new)) => new,
                 None => self.fetch(source, &head, Cause::Push, None).await?,
             };
-            if self.try_create(&mut session, &new).await?.is_none() {
+            let decision = session.decide(&|draft| create::create(draft, &new)).await?;
+            if session.commit(decision).await?.is_none() {
                 fetched = Some((head, new));
             }
         }
@@ -118,12 +110,15 @@ impl Engine {
         let key = format!("{}sources/{nonce}.zip", pipeline_prefix(&source.pipeline));
         let file = async {
             self.ports.sources.archive(source, &commit.revision, &key).await?;
-            self.read_pipeline_file(&key, &source.file).await
+            match definition::parse(&self.read_pipeline_file(&key, &source.file).await?) {
+                Ok((definition, warnings)) => Ok(Ok((self.measure(definition.plan, &key).await?, warnings))),
+                Err(faults) => Ok(Err(faults)),
+            }
         };
         let lines =
             |found: Vec<Diagnostic>| found.iter().take(50).map(|it| it.in_file(&source.file)).collect::<Vec<_>>();
-        let (plan, warnings) = match file.await.map(|bytes| definition::parse(&bytes)) {
-            Ok(Ok((definition, warnings))) => (Ok(self.store_plan(definition.plan).await?), lines(warnings)),
+        let (plan, warnings) = match file.await {
+            Ok(Ok((plan, warnings))) => (Ok(self.store_plan(plan).await?), lines(warnings)),
             Ok(Err(faults)) => (Err(lines(faults).join("\n")), Vec::new()),
             Err(Fault { kind: FaultKind::Failed(_), message }) => (Err(message), Vec::new()),
             Err(fault) => return Err(fault.into()),
@@ -139,6 +134,8 @@ impl Engine {
             source: Artifact { key },
             warnings,
             auto_approve: false,
+            course: Course::default(),
+            only: Vec::new(),
         })
     }
 

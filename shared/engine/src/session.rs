@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 use towpath_core::decide::{Decision, Draft, Effects, Needs, Snapshot, Undecided, decide};
 use towpath_core::plan::{Children, Graph};
@@ -66,6 +67,11 @@ impl Engine {
         Ok(decode(&key, &body)?)
     }
 
+    /// One that may not be read is as good as gone, and must not keep its run from being folded.
+    async fn blob_exists(&self, key: &str) -> Result<bool, Fault> {
+        self.ports.blobs.exists(key).await.or_else(|fault| if fault.needs_a_person() { Ok(false) } else { Err(fault) })
+    }
+
     async fn act(&self, effects: Effects) -> Result<(), EngineError> {
         let timers = self.set_timers(effects.timers).await;
         for event in &effects.events {
@@ -111,8 +117,15 @@ impl Session<'_> {
     pub async fn commit<T>(&mut self, decision: Decision<T>) -> Result<Option<T>, EngineError> {
         let Decision { answer, writes, effects } = decision;
         if !writes.is_empty() {
+            let host = &self.engine.ports.host;
+            let attended: Vec<_> = effects.attend.iter().take_while(|run| host.attend(run)).collect();
             let transaction = Transaction { stamp: self.engine.stamp(), writes };
-            match self.engine.ports.store.commit(&transaction).await {
+            // A run that another process attends is one that it is about to store.
+            let is_ours = attended.len() == effects.attend.len();
+            let committed =
+                if is_ours { self.engine.ports.store.commit(&transaction).await } else { Err(StoreError::Conflict) };
+            attended.into_iter().filter(|_| committed.is_err()).for_each(|run| host.leave(run));
+            match committed {
                 Ok(()) => self.remember(transaction),
                 Err(StoreError::Conflict) => return self.give_way().await.map(|()| None),
                 Err(error) => return Err(error.into()),
@@ -174,6 +187,8 @@ impl Session<'_> {
             let children = self.engine.children(&digest).await?;
             self.snapshot.children.insert(digest, children);
         }
+        let exist = try_join_all(needs.blobs.iter().map(|key| self.engine.blob_exists(key))).await?;
+        self.snapshot.blobs.extend(needs.blobs.into_iter().zip(exist));
         Ok(())
     }
 }

@@ -1,14 +1,12 @@
 //! Comparing two cloud assemblies: whether one may stand in for the other, and what drifts between them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
 use std::path::Path;
 
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 use towpath_core::assembly::{Assembly, ReadFile, Stack};
 use towpath_core::json_diff::differing_paths;
-use towpath_engine::archive::{self, Kind};
+use towpath_engine::archive::{self, Hashing, Kind};
 
 const JSON_BYTES: usize = 64 << 20;
 const HASH_DIGITS: usize = 64;
@@ -173,26 +171,6 @@ fn assets_only_in(zip: &mut archive::Stack, other: &archive::Stack) -> Result<BT
         }
     }
     Ok(assets)
-}
-
-#[derive(Default)]
-pub(crate) struct Hashing(Sha256);
-
-impl Hashing {
-    pub fn finish(self) -> String {
-        hex::encode(self.0.finalize())
-    }
-}
-
-impl Write for Hashing {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.update(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 pub(crate) async fn blocking<T: Send + 'static>(

@@ -13,10 +13,10 @@ use tempfile::TempPath;
 use towpath_core::record::{decode, digest, encode};
 use towpath_core::task::Fault;
 use towpath_core::time::{Span, Timestamp};
-use towpath_engine::archive::Writer;
+use towpath_engine::archive::{Hashing, Writer};
 use towpath_engine::ports::{BlobFile, Blobs, Host};
 
-use crate::assemblies::{self, Hashing, Pick, Synthesis, blocking};
+use crate::assemblies::{self, Pick, Synthesis, blocking};
 use crate::ledger::{Kin, Ledger};
 use crate::model::{ActionRun, ActionStatus};
 use crate::ports::CodePipeline;

@@ -91,3 +91,16 @@ fn children_that_could_never_all_run_fail_their_parent() {
         assert!(world.step(1, "a.app").message.contains(why));
     }
 }
+
+#[test]
+fn a_retry_runs_the_failed_child_and_its_dependents_but_not_those_that_succeeded() {
+    let world = family(stacks());
+    world.finish(1, "a.app.net");
+    world.finish(1, "a.app.dns");
+    world.fail(1, "a.app.db");
+    assert_eq!(world.retry(1, Some("a.app.db")).unwrap().steps, ["a.app"]);
+    world.expect(1, "running", &[("a.app.net", "succeeded"), ("a.app.db", "running"), ("a.app.web", "pending")]);
+    world.finish(1, "a.app.db");
+    world.expect(1, "succeeded", &[("a.app", "succeeded"), ("a.smoke", "succeeded")]);
+    assert_eq!(["a.app.net", "a.app.dns", "a.app.db"].map(|child| world.operations(child).len()), [1, 1, 2]);
+}

@@ -2,14 +2,20 @@
 
 pub mod approvals;
 mod attempts;
+mod audit;
 mod baking;
 mod cancelling;
 mod children;
 mod cost;
 mod failures;
+mod holds;
+mod hotfixes;
 pub mod lanes;
 mod order;
+mod paths;
 mod previews;
+mod retries;
+mod rollbacks;
 mod sources;
 mod updates;
 

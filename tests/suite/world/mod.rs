@@ -1,6 +1,7 @@
 //! The real engine among fakes, in virtual time. Every verb returns once nothing more is due.
 
 pub mod alarms;
+mod control;
 pub mod fakes;
 pub mod memory;
 pub mod service;

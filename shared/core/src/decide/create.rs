@@ -3,14 +3,16 @@
 use super::journal;
 use super::{Draft, Refusal};
 use crate::approval::Caller;
-use crate::record::{CancelMode, Ending, Head, HistoryEntry, IndexSet, Mail, Tally, Work, keys};
+use crate::audit::{AuditEntry, Deed};
+use crate::record::{CancelMode, Course, Ending, Head, HistoryEntry, IndexSet, Mail, Paused, Tally, Work, keys};
 use crate::registration::Commit;
 use crate::state::{Cause, RunState};
 use crate::task::{Artifact, RunId};
-use crate::text::{one_line, shorten};
+use crate::text::{one_line, shorten, some_of};
 use crate::wake::Wake;
 
 const MOST_WARNINGS: usize = 50;
+const REASON_CHARS: usize = 500;
 
 #[derive(Clone, Debug)]
 pub struct NewRun {
@@ -24,6 +26,9 @@ pub struct NewRun {
     pub source: Artifact,
     pub warnings: Vec<String>,
     pub auto_approve: bool,
+    pub course: Course,
+    /// What `--only` named, for the record.
+    pub only: Vec<String>,
 }
 
 /// Stores the run under the next number. One whose pipeline file is broken has failed at once.
@@ -33,6 +38,7 @@ pub fn create(draft: &mut Draft, new: &NewRun) -> RunId {
     pipeline.last_run += 1;
     let run = RunId { pipeline: new.pipeline.clone(), number: pipeline.last_run };
     let head = new_head(&run, new, draft);
+    draft.effects.attend.extend((!head.state.has_ended()).then(|| run.clone()));
     if new.cause == Cause::Push {
         pipeline.pushed = Some(new.commit.revision.clone());
         pipeline.source_error = None;
@@ -49,13 +55,49 @@ pub fn create(draft: &mut Draft, new: &NewRun) -> RunId {
         draft.overwrite(&keys::warnings(&run), Some(&warnings));
     }
     journal::write(draft, &head, vec![HistoryEntry::Run { state: head.state, message: head.message.clone() }]);
-    if head.state.has_ended() {
-        journal::tell_ended(draft, &head);
-    }
+    announce(draft, &head, &new.only);
     run
 }
 
-fn new_head(run: &RunId, new: &NewRun, draft: &Draft) -> Head {
+/// Records the start, and tells people of one that is out of the ordinary.
+fn announce(draft: &mut Draft, head: &Head, only: &[String]) {
+    let (mut accounts, mut lanes) = Default::default();
+    if let Some(plan) = head.plan.as_ref().and_then(|digest| draft.plan(digest)) {
+        let covered: Vec<_> = (0..plan.lanes.len()).filter(|&lane| head.course.covers(&plan, lane)).collect();
+        lanes = some_of(&covered.iter().map(|&lane| &plan.lanes[lane].id).collect::<Vec<_>>(), 10);
+        accounts = plan.accounts_of(covered);
+    }
+    let course = &head.course;
+    let target = if course.rollback.is_some() { lanes } else { some_of(only, 50) };
+    let entry = AuditEntry::of(head, Deed::Started, draft.now);
+    let entry = AuditEntry { target: Some(target.clone()).filter(|it| !it.is_empty()), accounts, ..entry };
+    journal::audit(draft, head, "", vec![entry]);
+    let by = head.starter.iter().map(|by| format!("By: {by}"));
+    let detail =
+        by.chain(course.reason.iter().map(|reason| format!("Reason: {reason}"))).collect::<Vec<_>>().join("\n");
+    if head.state.has_ended() {
+        journal::tell_ended(draft, head);
+    } else if course.rollback.is_some() {
+        journal::tell(draft, head, &format!("rolls back {target}"), &detail);
+    } else if !course.overrides.is_empty() {
+        journal::tell(draft, head, &format!("overrides {}", course.overridden()), &detail);
+    }
+}
+
+pub(super) fn tidy_name(caller: &Caller) -> String {
+    shorten(&one_line(caller.name()), 300)
+}
+
+pub fn tidy_reason(reason: Option<&str>) -> Option<String> {
+    reason.map(|reason| shorten(&one_line(reason), REASON_CHARS)).filter(|reason| !reason.is_empty())
+}
+
+fn new_head(run: &RunId, new: &NewRun, draft: &mut Draft) -> Head {
+    let rollback = new.course.rollback.as_ref();
+    // The commit depends on that head, which retention removes first.
+    let restored = rollback.and_then(|it| draft.get(&keys::head(&RunId { number: it.to, ..run.clone() })));
+    // Nobody is asked, so the approval that let that run into protected accounts lets this one in.
+    let approved = restored.as_ref().filter(|_| new.auto_approve);
     let (state, message, todo) = match &new.plan {
         Ok(_) => (RunState::Running, String::new(), vec![Work::Begin { next: 0 }]),
         Err(fault) => (RunState::Failed, shorten(fault, 8_000), Vec::new()),
@@ -75,10 +117,10 @@ fn new_head(run: &RunId, new: &NewRun, draft: &Draft) -> Head {
         since: draft.now,
         message,
         restarts: 0,
-        updated: false,
+        updated: rollback.is_some(),
         held: IndexSet::default(),
         cancel: None,
-        approvers: Default::default(),
+        approvers: approved.map(|head| head.approvers.clone()).unwrap_or_default(),
         tally: Tally::default(),
         child_steps: 0,
         stages_ended: 0,
@@ -86,6 +128,13 @@ fn new_head(run: &RunId, new: &NewRun, draft: &Draft) -> Head {
         todo,
         lease: None,
         serial: 0,
+        course: new.course.clone(),
+        borrowed: restored.iter().flat_map(|head| head.borrowed.iter().copied().chain([head.run.number])).collect(),
+        rollbacks: Vec::new(),
+        paused: Paused::default(),
+        retries: 0,
+        recounted: false,
+        warnings: Vec::new(),
     }
 }
 
@@ -131,7 +180,7 @@ pub fn no_such_run(run: &RunId) -> Refusal {
 pub fn cancel(draft: &mut Draft, run: &RunId, mode: CancelMode, caller: &Caller) -> Result<(), Refusal> {
     may_operate(draft, &run.pipeline, caller)?;
     active_head(draft, run)?;
-    let mail = Mail::Cancel { mode, by: shorten(&one_line(caller.name()), 300) };
+    let mail = Mail::Cancel { mode, by: tidy_name(caller) };
     let id = keys::mail(run, &mail);
     if !matches!(draft.peek(&id), Some(Mail::Cancel { mode: asked, .. }) if asked >= mode) {
         draft.put(&id, &mail);

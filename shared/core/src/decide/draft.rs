@@ -16,7 +16,7 @@ use crate::time::Timestamp;
 use crate::wake::{Timer, Wake};
 
 /// No piece of work writes more than this, with the head, the history and a notice counted in.
-const SPARE_RECORDS: usize = 16;
+const SPARE_RECORDS: usize = 20;
 const SPARE_BYTES: usize = 5 * limits::RECORD_BYTES;
 /// Bounds a decision that reads much and changes little.
 const MOST_READS: usize = 2_000;
@@ -111,6 +111,12 @@ impl<'a> Draft<'a> {
         children
     }
 
+    pub fn blob_exists(&mut self, key: &str) -> bool {
+        let known = self.snapshot.blobs.get(key).copied();
+        self.needs.blobs.extend(known.is_none().then(|| key.to_owned()));
+        known.unwrap_or(true)
+    }
+
     pub fn wake(&mut self, wake: Wake, at: Timestamp) {
         let timer = Timer { wake, at };
         if !self.effects.timers.contains(&timer) {
@@ -149,8 +155,8 @@ impl<'a> Draft<'a> {
         if let Some(error) = self.unreadable {
             return Err(Undecided::Unreadable(error));
         }
-        let Needs { records, plans, children } = &self.needs;
-        if !(records.is_empty() && plans.is_empty() && children.is_empty()) {
+        let Needs { records, plans, children, blobs } = &self.needs;
+        if !(records.is_empty() && plans.is_empty() && children.is_empty() && blobs.is_empty()) {
             return Err(Undecided::Needs(self.needs));
         }
         let checks: Vec<_> =

@@ -2,7 +2,8 @@
 
 use super::run::Run;
 use super::{Draft, journal};
-use crate::record::{CancelMode, Ending, Head, HistoryEntry, Key, Lease, Mail, Work, keys};
+use crate::audit::{AuditEntry, Deed};
+use crate::record::{CancelMode, Ending, Head, HistoryEntry, IndexSet, Key, LaneWork, Lease, Mail, Work, keys};
 use crate::state::{RunState, StepState};
 use crate::task::RunId;
 use crate::time::{Span, Timestamp};
@@ -40,6 +41,7 @@ pub fn fold(draft: &mut Draft, run: &RunId, round: &Round) -> Folded {
     {
         return Folded::Leased { until };
     }
+    run.unpause_if_due();
     let mut mail = round.mail.iter();
     let mut more = true;
     for _ in 0..MOST_WORK {
@@ -80,6 +82,26 @@ impl Run<'_, '_> {
             Work::YieldHeld { next } => self.yield_held(next),
             Work::ReleaseHeld => self.release_held(),
             Work::Tell { runs, mail } => self.tell_next(runs, mail),
+            Work::EachLane { lanes, what } => self.each_lane(lanes, what),
+            Work::BeginApprovals { steps } => self.begin_approvals(steps),
+            Work::RollBack { lane } => self.roll_back_failure(lane),
+            Work::Retry { steps } => self.begin_retry(steps),
+            Work::Recount(walk) => self.recount_lane(walk),
+            Work::ResetSteps { lane, next, retried } => self.reset_steps(lane, next, retried),
+            Work::ResetChildren { step, plan, next } => self.reset_children(step, plan, next),
+            Work::Replay { lane } => self.replay(lane),
+        }
+    }
+
+    fn each_lane(&mut self, mut lanes: IndexSet, what: LaneWork) {
+        let Some(lane) = lanes.pop_first() else { return };
+        self.push(Work::EachLane { lanes, what });
+        match what {
+            LaneWork::Reconsider => self.reconsider(lane),
+            LaneWork::Open => self.open_lane(lane, self.plan.lanes[lane].steps.start),
+            LaneWork::Retell => self.after_lane(lane, 0),
+            LaneWork::HaltIfFailing => self.halt_if_failing(self.plan.lanes[lane].stage),
+            LaneWork::FinishStage => self.finish_stage(self.plan.lanes[lane].stage),
         }
     }
 
@@ -104,6 +126,12 @@ impl Run<'_, '_> {
             self.head.cancel = Some(mode);
             self.head.message = format!("cancelled by {by}");
             self.push(Work::Cancel { next: 0 });
+            let accounts = self
+                .plan
+                .accounts_of((0..self.plan.lanes.len()).filter(|&lane| self.head.course.covers(&self.plan, lane)));
+            let entry = AuditEntry::of(&self.head, Deed::Cancelled, self.draft.now);
+            let entry = AuditEntry { by: Some(by.to_owned()), accounts, reason: None, ..entry };
+            journal::audit(self.draft, &self.head, "0", vec![entry]);
         }
     }
 
@@ -127,7 +155,9 @@ impl Run<'_, '_> {
         if !before.state.has_ended() && self.head.todo.is_empty() {
             self.update_state();
         }
-        if self.head == *before && !self.draft.has_changes() {
+        let is_idle = self.head == *before && !self.draft.has_changes();
+        self.wake_at_opening(before.paused.until, is_idle);
+        if is_idle {
             return;
         }
         self.head.serial += 1;
@@ -138,7 +168,8 @@ impl Run<'_, '_> {
 
     fn update_state(&mut self) {
         let tally = self.head.tally;
-        let state = if self.head.stages_ended == self.plan.stages.len() {
+        let stages = if self.is_rollback() { 1 } else { self.plan.stages.len() };
+        let state = if self.head.stages_ended == stages {
             self.end()
         } else {
             RunState::under_way(tally.running, tally.waiting, tally.error)

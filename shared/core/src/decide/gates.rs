@@ -7,8 +7,8 @@ use super::attempt::Rules;
 use super::look::What;
 use super::run::Run;
 use crate::kinds::{self, Approval};
-use crate::plan::Concurrency;
-use crate::record::{Gate, GateCause, Phase, StepRecord, keys};
+use crate::plan::{Concurrency, LaneIx};
+use crate::record::{Gate, GateCause, IndexSet, Phase, StepRecord, Work, keys};
 use crate::registration::short_revision;
 use crate::state::{ErrorReason, FailReason, StepState, WaitReason};
 use crate::task::{ChangeSet, Fault, Task};
@@ -35,6 +35,25 @@ impl Run<'_, '_> {
         }
         self.set_timer(&step);
         self.settle(step);
+    }
+
+    /// For a lane that has turned out to have changes: its approvals leave the line, and ask.
+    pub(super) fn ask_after_all(&mut self, lane: LaneIx) {
+        let plan = self.plan.clone();
+        let steps: IndexSet = self.lane(lane).queued.iter().filter(|&step| plan.steps[step].is_approval()).collect();
+        if !steps.is_empty() {
+            self.change_lane(lane, |progress| steps.iter().for_each(|step| _ = progress.queued.remove(step)));
+            self.push(Work::BeginApprovals { steps });
+        }
+    }
+
+    pub(super) fn begin_approvals(&mut self, mut steps: IndexSet) {
+        let Some(step) = steps.pop_first() else { return };
+        self.push(Work::BeginApprovals { steps });
+        let step = self.step(step);
+        if !step.state.has_ended() {
+            self.begin_approval(step);
+        }
     }
 
     /// Never a default in their place: that would name no approvers.
@@ -128,7 +147,9 @@ impl Run<'_, '_> {
         step.set_due(now);
         self.show_waiting(step);
         if self.head.auto_approve && cause != GateCause::Protected {
-            self.pass_gate(step, "approved by --auto-approve".to_owned());
+            let why =
+                if self.is_rollback() { "an automatic rollback asks nobody" } else { "approved by --auto-approve" };
+            self.pass_gate(step, why.to_owned());
         }
     }
 

@@ -1,9 +1,10 @@
 //! What a run leaves behind and tells others: history, events and notices.
 
 use super::Draft;
+use crate::audit::AuditEntry;
 use crate::notice::{Event, Message, describe, subject};
 use crate::record::{Head, History, HistoryEntry, keys};
-use crate::text::shorten;
+use crate::text::{shorten, some_of};
 
 /// Keeps a commit's history in one record however wordy its steps are.
 const MESSAGE_CHARS: usize = 300;
@@ -36,8 +37,17 @@ pub(super) fn write(draft: &mut Draft, head: &Head, mut entries: Vec<HistoryEntr
     draft.overwrite(&keys::history(&head.run, head.serial), Some(&History { time: draft.now, entries }));
 }
 
+/// `what` tells it from the other records of this commit, and orders it among them.
+pub(super) fn audit(draft: &mut Draft, head: &Head, what: &str, entries: Vec<AuditEntry>) {
+    let unique = format!("{:010}#{:010}#{what}", head.run.number, head.serial);
+    draft.overwrite(&keys::audit(&head.run.pipeline, draft.now, &unique), Some(&entries));
+}
+
 pub(super) fn tell_ended(draft: &mut Draft, head: &Head) {
-    tell(draft, head, &head.state.to_string().replace('_', " "), &head.message);
+    let rollbacks: Vec<_> = head.rollbacks.iter().map(u64::to_string).collect();
+    let rollbacks = (!rollbacks.is_empty()).then(|| format!("Rolled back by run {}.", some_of(&rollbacks, 20)));
+    let details: Vec<_> = [head.message.clone()].into_iter().chain(rollbacks).chain(head.warnings.clone()).collect();
+    tell(draft, head, &head.state.to_string().replace('_', " "), details.join("\n").trim());
 }
 
 /// `news` completes "run 7 …".
@@ -51,10 +61,14 @@ pub(super) fn tell(draft: &mut Draft, head: &Head, news: &str, detail: &str) {
 }
 
 pub(super) fn tell_source_broken(draft: &mut Draft, pipeline: &str, error: &str) {
-    let id = format!("{pipeline}/source/{}", draft.now.0);
-    let subject = shorten(&format!("{pipeline}: the source cannot be read"), 99);
+    let (id, subject) = (format!("source/{}", draft.now.0), format!("{pipeline}: the source cannot be read"));
     let text = format!("Pushes to {pipeline} start no run until this is repaired:\n\n{error}");
-    send(draft, Message::notice(id, pipeline, 0, subject, text));
+    tell_of_pipeline(draft, pipeline, &id, &subject, text);
+}
+
+/// News that belongs to no run.
+pub(super) fn tell_of_pipeline(draft: &mut Draft, pipeline: &str, id: &str, subject: &str, text: String) {
+    send(draft, Message::notice(format!("{pipeline}/{id}"), pipeline, 0, shorten(subject, 97), text));
 }
 
 fn send(draft: &mut Draft, message: Message) {

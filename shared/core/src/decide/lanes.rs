@@ -1,6 +1,7 @@
 //! One run's way through a lane: opening it when its needs have ended, closing it early, ending it.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::run::Run;
 use crate::plan::{LaneIx, StageIx, StepIx};
@@ -19,13 +20,17 @@ impl Upstream {
 impl Run<'_, '_> {
     /// Opens the next lane that needs nothing.
     pub(super) fn begin(&mut self, next: LaneIx) {
-        let Some(lane) = (next..self.plan.lanes.len()).find(|&lane| self.needs_of(lane) == 0) else { return };
+        let mut lanes = std::iter::successors(self.next_lane(next), |&lane| self.next_lane(lane + 1));
+        let Some(lane) = lanes.find(|&lane| self.needs_of(lane) == 0) else { return };
         self.push(Work::Begin { next: lane + 1 });
         self.push(Work::OpenLane { lane, next: self.plan.lanes[lane].steps.start });
     }
 
-    /// All the whole stages that a lane needs count as one.
+    /// All the whole stages that a lane needs count as one. A rollback's lanes need nothing.
     pub(super) fn needs_of(&self, lane: LaneIx) -> usize {
+        if self.is_rollback() {
+            return 0;
+        }
         self.plan.lanes[lane].needs.len() + usize::from(!self.plan.stage_of(lane).needs.is_empty())
     }
 
@@ -34,7 +39,8 @@ impl Run<'_, '_> {
     pub(super) fn need_ended(&mut self, lane: LaneIx, outcome: Outcome, from: &str, blamed: BTreeSet<StageIx>) {
         let needs = self.needs_of(lane);
         let ready = self.change_lane(lane, |progress| {
-            if progress.closing.is_some() {
+            // After a retry, lanes that opened long ago hear of their needs again.
+            if progress.closing.is_some() || progress.upstream.ended >= needs {
                 return None;
             }
             progress.upstream.add(outcome, from);
@@ -59,7 +65,15 @@ impl Run<'_, '_> {
 
     /// Begins the next step that needs no other.
     pub(super) fn open_lane(&mut self, lane: LaneIx, next: StepIx) {
-        let end = self.plan.lanes[lane].steps.end;
+        let Range { start, end } = self.plan.lanes[lane].steps;
+        if next == start {
+            let fingerprint = self.head.course.covers(&self.plan, lane).then(|| self.fingerprint(lane)).flatten();
+            let replays = self.change_lane(lane, |progress| {
+                progress.fingerprint = fingerprint;
+                !progress.kept.is_empty()
+            });
+            self.head.todo.extend(replays.then_some(Work::Replay { lane }));
+        }
         let Some(step) = (next..end).find(|&step| self.plan.steps[step].needs.is_empty()) else { return };
         self.push(Work::OpenLane { lane, next: step + 1 });
         let step = self.step(step);
@@ -87,10 +101,9 @@ impl Run<'_, '_> {
     }
 
     pub(super) fn cancel_lanes(&mut self, next: LaneIx) {
-        if next + 1 < self.plan.lanes.len() {
-            self.push(Work::Cancel { next: next + 1 });
-        }
-        self.close_lane(next, StepState::Cancelled, self.head.message.clone());
+        let Some(lane) = self.next_lane(next) else { return };
+        self.push(Work::Cancel { next: lane + 1 });
+        self.close_lane(lane, StepState::Cancelled, self.head.message.clone());
     }
 
     /// For a lane whose steps have all ended.
@@ -107,7 +120,7 @@ impl Run<'_, '_> {
     /// Tells the next of the lanes that need this one, which has ended.
     pub(super) fn after_lane(&mut self, lane: LaneIx, next: usize) {
         let plan = self.plan.clone();
-        let Some(&later) = plan.after_lane[lane].get(next) else { return };
+        let Some(&later) = plan.after_lane[lane].get(next).filter(|_| !self.is_rollback()) else { return };
         self.push(Work::AfterLane { lane, next: next + 1 });
         let (ended, progress) = (&plan.lanes[lane], self.lane(lane));
         let same_environment = ended.environment.is_some() && ended.environment == plan.lanes[later].environment;

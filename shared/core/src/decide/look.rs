@@ -2,6 +2,8 @@
 //!
 //! These rules write the step's own record and leave mail. They never write the head.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::Draft;
@@ -11,7 +13,7 @@ use super::run::Run;
 use crate::kinds::Approval;
 use crate::plan::Children;
 use crate::record::{Attempt, Family, Mail, Operation, Phase, StepRecord, digest, encode, keys};
-use crate::state::{FailReason, StepState};
+use crate::state::{FailReason, StepState, WaitReason};
 use crate::task::{ChangeSet, Fault, FaultKind, Move, Progress, Report, RunId, Task};
 use crate::time::{Span, Timestamp};
 use crate::wake::Wake;
@@ -35,6 +37,8 @@ pub struct Next {
 pub struct Call {
     pub task: Task,
     pub what: What,
+    /// A lane with `paths` works in the step's artifacts, so a success should come with their digests.
+    pub is_compared: bool,
     phase: Phase,
 }
 
@@ -63,6 +67,8 @@ pub enum Answer {
         start_window: Span,
         /// For `Unapproved`: the blob in which the changes were stored for the page.
         shown: Option<String>,
+        /// For `Succeeded`: see [`StepRecord::contents`].
+        contents: BTreeMap<String, String>,
     },
     Fault(Fault),
     Shown {
@@ -143,11 +149,14 @@ pub fn report(draft: &mut Draft, look: &Look, call: &Call, answer: &Answer) -> N
     }
     if step.state == StepState::Succeeded {
         run.note_drift(&mut step);
+        if let Answer::Report { contents, .. } = answer {
+            step.contents.clone_from(contents);
+        }
     }
     let start = match (call.phase, step.phase()) {
         (Phase::Preparing, Some(phase @ Phase::Claimed { deadline, .. })) => {
             let task = Task { checkpoint: step.checkpoint.clone(), ..call.task.clone() };
-            Some(Call { task, what: What::Advance(Move::Start { deadline }), phase })
+            Some(Call { task, what: What::Advance(Move::Start { deadline }), is_compared: call.is_compared, phase })
         }
         _ => None,
     };
@@ -159,6 +168,7 @@ pub fn report(draft: &mut Draft, look: &Look, call: &Call, answer: &Answer) -> N
 pub fn log_task(draft: &mut Draft, run: &RunId, id: &str) -> Option<(Option<Task>, bool)> {
     let mut run = Run::open(draft, run)?;
     let step = match run.plan.step_named(id) {
+        Some(step) if !run.head.course.has_lane(run.plan.steps[step].lane) => return None,
         Some(step) => run.step(step),
         None => run.stored_step(id).or_else(|| run.pending_child(id))?,
     };
@@ -192,6 +202,9 @@ impl Run<'_, '_> {
 
     fn call_for(&mut self, step: &mut StepRecord, rules: Rules) -> Option<Call> {
         let phase = step.phase().filter(|&phase| phase != Phase::Resting)?;
+        if phase == Phase::Preparing && self.is_held_after_gate(step, rules) {
+            return None;
+        }
         let task = match self.task(step) {
             Ok(task) => task,
             Err(Stopped { state, message }) => {
@@ -211,7 +224,20 @@ impl Run<'_, '_> {
                 What::Ask { since_revision: step.gate.as_ref().and_then(|gate| gate.since_revision.clone()) }
             }
         };
-        Some(Call { task, what, phase })
+        Some(Call { task, what, is_compared: self.plan.compared.contains(&step.at.step), phase })
+    }
+
+    /// A step that asked for an approval of its own goes on after it as any lane does.
+    fn is_held_after_gate(&mut self, step: &mut StepRecord, rules: Rules) -> bool {
+        let Some(hold) = step.passed_gate().and_then(|_| self.hold(self.lane_of(step.at))) else {
+            if let StepState::Waiting(WaitReason::Window | WaitReason::Frozen) = step.state {
+                step.set_state(StepState::Running, "", rules.now);
+            }
+            return false;
+        };
+        step.set_state(StepState::Waiting(hold.wait.reason), hold.wait.message, rules.now);
+        step.look_again(hold.until.map(|until| until - rules.now), rules);
+        true
     }
 
     fn apply(&mut self, step: &mut StepRecord, call: &Call, answer: &Answer, rules: Rules) {

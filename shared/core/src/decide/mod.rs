@@ -9,13 +9,22 @@ mod attempt;
 mod children;
 pub mod create;
 mod draft;
+mod fingerprints;
 pub mod fold;
+pub mod freezes;
 mod gates;
+mod holds;
 mod journal;
 mod lanes;
+mod leaving;
+mod line;
 pub mod look;
+mod recount;
 mod resolve;
+pub mod retry;
+pub mod rollback;
 mod run;
+mod settle;
 mod slots;
 mod stages;
 mod steps;
@@ -31,6 +40,7 @@ pub use self::draft::Draft;
 use crate::notice::{Event, Message};
 use crate::plan::{Children, Graph};
 use crate::record::{Item, Key, Unreadable, Write};
+use crate::task::RunId;
 use crate::time::Timestamp;
 use crate::wake::Timer;
 
@@ -41,6 +51,8 @@ pub struct Snapshot {
     pub records: HashMap<Key, Option<Item>>,
     pub plans: HashMap<String, Arc<Graph>>,
     pub children: HashMap<String, Arc<Children>>,
+    /// By key, whether the blob exists.
+    pub blobs: HashMap<String, bool>,
 }
 
 /// To commit, all or nothing, and then to act on.
@@ -54,6 +66,8 @@ pub struct Decision<T> {
 /// Any of these may be lost in a crash: the sweep finds timers and notices again.
 #[derive(Debug, Default)]
 pub struct Effects {
+    /// Runs that the commit makes or reopens. Someone must attend them before it.
+    pub attend: Vec<RunId>,
     pub timers: Vec<Timer>,
     pub events: Vec<Event>,
     /// Also in the outbox, until they are sent.
@@ -72,6 +86,8 @@ pub struct Needs {
     /// By digest.
     pub plans: BTreeSet<String>,
     pub children: BTreeSet<String>,
+    /// The keys of blobs that may or may not exist.
+    pub blobs: BTreeSet<String>,
 }
 
 /// Why a request changed nothing.

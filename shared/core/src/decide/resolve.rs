@@ -8,7 +8,7 @@ use crate::approval::is_among;
 use crate::plan::{Input, Part, StepIx};
 use crate::record::{StepRecord, digest, keys};
 use crate::registration::Protection;
-use crate::state::{FailReason, StepState};
+use crate::state::{FailReason, SkipReason, StepState};
 use crate::task::{Artifact, Task};
 use crate::text::{shorten, some_of};
 
@@ -30,13 +30,17 @@ struct Resolved {
 impl Run<'_, '_> {
     pub(super) fn check_startable(&mut self, step: StepIx) -> Result<(), Stopped> {
         let plan = self.plan.clone();
+        if self.head.course.only.as_ref().is_some_and(|only| !only.contains(step)) {
+            let message = "`--only` leaves it out".into();
+            return Err(Stopped { state: StepState::Skipped(SkipReason::NotSelected), message });
+        }
         // `if` comes first: it may be there to guard against an output that is missing.
         if let Some(condition) = &plan.steps[step].condition {
             let earlier = self.outputs_for(condition.0.iter())?;
             match condition.render(&|part| self.fill(part, &earlier)).trim().to_ascii_lowercase().as_str() {
                 "true" => {}
                 "false" => {
-                    let state = StepState::Skipped(crate::state::SkipReason::Unchanged);
+                    let state = StepState::Skipped(SkipReason::Unchanged);
                     return Err(Stopped { state, message: "its `if` is false".into() });
                 }
                 other => return Err(failed(format!("its `if` is `{}`; it must be true or false", shorten(other, 80)))),
@@ -62,7 +66,7 @@ impl Run<'_, '_> {
             .filter_map(|part| if let Part::Output { step, key } = part { Some((*step, key)) } else { None })
             .collect();
         let steps: BTreeSet<StepIx> = wanted.iter().map(|&(step, _)| step).collect();
-        let earlier: BTreeMap<_, _> = steps.into_iter().map(|step| (step, self.step(step))).collect();
+        let earlier: BTreeMap<_, _> = steps.into_iter().map(|step| (step, self.feeder(step))).collect();
         for (step, key) in wanted {
             let step = &earlier[&step];
             succeeded(step, "an output")?;
@@ -75,9 +79,19 @@ impl Run<'_, '_> {
         Ok(earlier)
     }
 
+    /// A rollback takes what is outside its lanes from the run that it restores.
+    fn feeder(&mut self, step: StepIx) -> StepRecord {
+        match &self.head.course.rollback {
+            Some(rollback) if !rollback.lanes.contains(self.plan.steps[step].lane) => {
+                self.step_of_run(rollback.to, step)
+            }
+            _ => self.step(step),
+        }
+    }
+
     fn artifact(&mut self, input: &Input) -> Result<Artifact, Stopped> {
         let Input::Step { step, secondary } = input else { return Ok(self.head.source.clone()) };
-        let mut step = self.step(*step);
+        let mut step = self.feeder(*step);
         succeeded(&step, "the artifact")?;
         match secondary {
             Some(name) => step.secondary.remove(name).ok_or_else(|| {
@@ -91,7 +105,7 @@ impl Run<'_, '_> {
         match part {
             Part::Text(text) => text.clone(),
             Part::Revision => self.head.commit.revision.clone(),
-            Part::Run => self.number().to_string(),
+            Part::Run => self.rollback_to().unwrap_or(self.number()).to_string(),
             Part::Output { step, key } => {
                 earlier.get(step).and_then(|step| step.outputs.get(key)).cloned().unwrap_or_default()
             }
@@ -130,6 +144,7 @@ impl Run<'_, '_> {
             approved_changes,
             self_update: step.self_update,
             restarts: self.head.restarts,
+            rollback_to: self.rollback_to(),
         })
     }
 
@@ -153,7 +168,7 @@ impl Run<'_, '_> {
 /// A step that reads from one that was skipped is skipped for the same reason.
 fn succeeded(step: &StepRecord, what: &str) -> Result<(), Stopped> {
     match step.state {
-        StepState::Succeeded => Ok(()),
+        _ if step.has_results() => Ok(()),
         state => Err(Stopped {
             state: passes_on(state).unwrap_or(state),
             message: format!("it needs {what} of {} ({state})", step.id),

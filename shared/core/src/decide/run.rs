@@ -39,6 +39,22 @@ impl<'d, 'a> Run<'d, 'a> {
         self.head.todo.push(work);
     }
 
+    /// The first lane of the run from this one on.
+    pub fn next_lane(&self, from: LaneIx) -> Option<LaneIx> {
+        match &self.head.course.rollback {
+            Some(rollback) => rollback.lanes.next(from),
+            None => (from < self.plan.lanes.len()).then_some(from),
+        }
+    }
+
+    pub fn rollback_to(&self) -> Option<u64> {
+        self.head.course.rollback.as_ref().map(|rollback| rollback.to)
+    }
+
+    pub fn is_rollback(&self) -> bool {
+        self.head.course.rollback.is_some()
+    }
+
     pub fn lane_of(&self, at: StepAt) -> LaneIx {
         self.plan.steps[at.step].lane
     }

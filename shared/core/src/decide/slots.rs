@@ -1,5 +1,5 @@
 //! `max-parallel`, counted across runs. The oldest run that wants a slot gets it, or newer runs could
-//! keep it from ever finishing the stage.
+//! keep it from ever finishing the stage. Only a rollback goes before it.
 
 use super::run::Run;
 use crate::plan::{LaneIx, StageIx};
@@ -15,14 +15,18 @@ impl Run<'_, '_> {
         let slot = (me, self.plan.lanes[lane].id.clone());
         // Lanes go in the file's order.
         let is_next = self.stage(stage).slot_queue.next(0).is_none_or(|first| first >= lane);
+        let urgent = self.is_rollback();
         let ahead = self.change_shared_stage(stage, |record| {
-            if record.slots.contains(&slot) || (is_next && has_slot_for(record, me, most)) {
+            if record.slots.contains(&slot) || (is_next && has_slot_for(record, me, urgent, most)) {
                 record.slots.insert(slot);
                 return None;
             }
             record.wanting.insert(me);
-            let older = record.wanting.range(..me).next().copied();
-            Some(older.or_else(|| record.slots.iter().map(|&(run, _)| run).find(|&run| run != me)))
+            record.urgent.extend(urgent.then_some(me));
+            Some(
+                ahead_of(record, me, urgent)
+                    .or_else(|| record.slots.iter().map(|&(run, _)| run).find(|&run| run != me)),
+            )
         });
         let Some(ahead) = ahead else {
             self.leave_slot_queue(lane);
@@ -42,6 +46,16 @@ impl Run<'_, '_> {
             }
             self.leave_slot_queue(lane);
         }
+    }
+
+    /// Gives this run's slot, if it has one, to another run for the same lane.
+    pub(super) fn hand_slot_to(&mut self, lane: LaneIx, run: u64) {
+        let (me, id) = (self.number(), self.plan.lanes[lane].id.clone());
+        self.change_shared_stage(self.plan.lanes[lane].stage, |record| {
+            if record.slots.remove(&(me, id.clone())) {
+                record.slots.insert((run, id));
+            }
+        });
     }
 
     fn leave_slot_queue(&mut self, lane: LaneIx) {
@@ -66,11 +80,12 @@ impl Run<'_, '_> {
         let record = self.change_shared_stage(stage, |record| {
             if next.is_none() {
                 record.wanting.remove(&me);
+                record.urgent.remove(&me);
             }
             record.clone()
         });
         match next {
-            Some(lane) if has_slot_for(&record, me, most) => {
+            Some(lane) if has_slot_for(&record, me, self.is_rollback(), most) => {
                 // A lane that is not loaded yet would seem to want no slot, and so would the whole queue.
                 if self.lane(lane).queued.is_empty() && self.draft.is_guessing() {
                     return;
@@ -79,11 +94,23 @@ impl Run<'_, '_> {
                 self.reconsider(lane);
             }
             // Another run's plan may allow more lanes than this one's, so let it judge.
-            _ => self.tell(record.wanting.first().copied(), Mail::Slots(self.plan.stages[stage].name.clone())),
+            _ => {
+                let first = record.urgent.first().or(record.wanting.first()).copied();
+                self.tell(first, Mail::Slots(self.plan.stages[stage].name.clone()));
+            }
         }
     }
 }
 
-fn has_slot_for(record: &StageRecord, run: u64, most: usize) -> bool {
-    record.slots.len() < most && record.wanting.range(..run).next().is_none()
+fn ahead_of(record: &StageRecord, run: u64, urgent: bool) -> Option<u64> {
+    let first = if urgent {
+        record.urgent.range(..run).next()
+    } else {
+        record.urgent.first().or(record.wanting.range(..run).next())
+    };
+    first.copied()
+}
+
+fn has_slot_for(record: &StageRecord, run: u64, urgent: bool, most: usize) -> bool {
+    record.slots.len() < most && ahead_of(record, run, urgent).is_none()
 }

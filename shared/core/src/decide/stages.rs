@@ -10,36 +10,67 @@ use crate::state::{SkipReason, StepState};
 impl Run<'_, '_> {
     /// For a lane that has ended.
     pub(super) fn count_lane(&mut self, lane: LaneIx, ended: &LaneProgress) {
-        let (stage, environment) = (self.plan.lanes[lane].stage, self.plan.lanes[lane].environment);
-        let mut progress = self.stage(stage);
-        progress.lanes_ended += 1;
-        match ended.outcome {
-            Outcome::Failed => progress.failures += 1,
-            Outcome::Excused => progress.excused += 1,
-            other => progress.outcome = progress.outcome.max(other),
-        }
-        if let Outcome::Failed | Outcome::Excused = ended.outcome {
-            progress.blamed.extend(&ended.blamed);
-            environment.into_iter().for_each(|environment| progress.lost.insert(environment));
-        }
-        let rules = self.plan.stages[stage].clone();
-        let complete = progress.lanes_ended == rules.lanes.len();
+        let stage = self.plan.lanes[lane].stage;
+        let progress = self.tally_lane(lane, ended);
+        let complete = progress.lanes_ended == self.size_of(stage);
         if complete || ended.outcome == Outcome::Superseded {
             self.lose_precedence(stage, &progress);
         }
-        if complete {
-            progress.outcome = self.verdict(stage, &progress);
-            self.head.stages_ended += 1;
-            self.push(Work::AfterStage { stage, next: 0 });
-        } else if rules.fail_fast && !progress.halted && self.is_past_tolerance(stage, &progress) {
-            progress.halted = true;
-            self.push(Work::HaltStage { stage, next: rules.lanes.start });
+        if complete { self.finish_stage(stage) } else { self.halt_if_failing(stage) }
+    }
+
+    pub(super) fn tally_lane(&mut self, lane: LaneIx, ended: &LaneProgress) -> StageProgress {
+        let (stage, environment) = (self.plan.lanes[lane].stage, self.plan.lanes[lane].environment);
+        self.change_stage(stage, |progress| {
+            progress.lanes_ended += 1;
+            match ended.outcome {
+                Outcome::Failed => progress.failures += 1,
+                Outcome::Excused => progress.excused += 1,
+                other => progress.outcome = progress.outcome.max(other),
+            }
+            if let Outcome::Failed | Outcome::Excused = ended.outcome {
+                progress.blamed.extend(&ended.blamed);
+                environment.into_iter().for_each(|environment| progress.lost.insert(environment));
+            }
+            progress.clone()
+        })
+    }
+
+    fn size_of(&self, stage: StageIx) -> usize {
+        let rollback = self.head.course.rollback.as_ref();
+        rollback.map_or(self.plan.stages[stage].lanes.len(), |rollback| rollback.lanes.iter().count())
+    }
+
+    /// Gives the verdict, if it is time for that. After a retry a stage waits for its needs even with all
+    /// its lanes ended, or what needs it would start beside a lane further up that is being retried.
+    pub(super) fn finish_stage(&mut self, stage: StageIx) {
+        let progress = self.stage(stage);
+        let follows_needs = self.head.recounted && !self.is_rollback();
+        let is_early = follows_needs && progress.upstream.ended < self.plan.stages[stage].needs.len();
+        if progress.finished || progress.lanes_ended < self.size_of(stage) || is_early {
+            return;
         }
-        self.change_stage(stage, |stored| *stored = progress);
+        let inherited = if follows_needs { progress.upstream.worst } else { Outcome::Passed };
+        let outcome = self.verdict(stage, &progress).max(inherited);
+        self.change_stage(stage, |progress| (progress.outcome, progress.finished) = (outcome, true));
+        self.head.stages_ended += 1;
+        if !self.is_rollback() {
+            self.push(Work::AfterStage { stage, next: 0 });
+        }
+    }
+
+    /// A rollback tries every one of its lanes.
+    pub(super) fn halt_if_failing(&mut self, stage: StageIx) {
+        let (progress, fails_fast) = (self.stage(stage), self.plan.stages[stage].fail_fast && !self.is_rollback());
+        if fails_fast && !progress.halted && self.is_past_tolerance(stage, &progress) {
+            self.change_stage(stage, |progress| progress.halted = true);
+            self.push(Work::HaltStage { stage, next: self.plan.stages[stage].lanes.start });
+        }
     }
 
     fn is_past_tolerance(&self, stage: StageIx, progress: &StageProgress) -> bool {
-        progress.failures > self.plan.stages[stage].tolerate || progress.outcome == Outcome::Vetoed
+        let tolerated = if self.is_rollback() { 0 } else { self.plan.stages[stage].tolerate };
+        progress.failures > tolerated || progress.outcome == Outcome::Vetoed
     }
 
     fn verdict(&mut self, stage: StageIx, progress: &StageProgress) -> Outcome {
@@ -70,7 +101,8 @@ impl Run<'_, '_> {
         if next + 1 < self.plan.stages[stage].lanes.end {
             self.push(Work::HaltStage { stage, next: next + 1 });
         }
-        if !self.lane(next).begun {
+        let progress = self.lane(next);
+        if !progress.begun && !progress.retried {
             let message = format!("{} has more failures than it tolerates", self.plan.stages[stage].name);
             self.close_lane(next, StepState::Skipped(SkipReason::Halted), message);
         }
@@ -94,6 +126,9 @@ impl Run<'_, '_> {
         });
         if ready {
             self.push(Work::OpenStage { stage: later, next: plan.stages[later].lanes.start });
+            if self.head.recounted {
+                self.finish_stage(later);
+            }
         }
     }
 

@@ -1,15 +1,10 @@
-//! Starting a step when its needs have ended, and folding in what becomes of it.
+//! Starting a step when its needs have ended, or ending it unstarted.
 
 use super::resolve::Stopped;
 use super::run::Run;
-use crate::approval::Verdict;
 use crate::plan::LaneIx;
-use crate::record::{CancelMode, Closing, HistoryEntry, Outcome, Seen, StepAt, StepRecord, Tally, Work};
+use crate::record::{CancelMode, Closing, Head, LaneProgress, Outcome, Override, StepAt, StepRecord, Work};
 use crate::state::{SkipReason, StepState, WaitReason};
-use crate::text::shorten;
-
-/// Keeps the head small.
-const MOST_APPROVERS: usize = 50;
 
 impl Run<'_, '_> {
     /// For a pending step whose needs have all let it go on.
@@ -21,20 +16,33 @@ impl Run<'_, '_> {
         if let Some((state, message)) = self.closing(lane) {
             return self.end_step(step, state, message);
         }
-        if step.at.child.is_some() {
+        if step.done_before {
+            return self.end_step(step, StepState::Succeeded, "it succeeded before the retry");
+        } else if step.at.child.is_some() {
             return self.start_step(step);
         }
         if let Err(Stopped { state, message }) = self.check_startable(step.at.step) {
             return self.end_step(step, state, message);
         }
-        if self.plan.steps[step.at.step].is_approval() {
+        let plan = self.plan.clone();
+        let (planned, progress) = (&plan.steps[step.at.step], self.lane(lane));
+        if planned.is_bake() && self.head.course.passes(Override::Bake) {
+            return self.waive_bake(step);
+        } else if planned.is_approval() && !self.may_be_unchanged(lane) {
             return self.begin_approval(step);
         }
-        if self.lane(lane).begun || self.try_take(lane) {
-            return self.start_step(step);
-        }
+        let may_start = if progress.begun {
+            let follows_approval = planned.needs.iter().any(|&need| plan.steps[need].is_approval());
+            !(follows_approval || (progress.retried && step.attempt > 0)) || self.go_on(lane)
+        } else {
+            self.try_take(lane, !planned.is_approval() || self.queues_to_deploy(&progress))
+        };
         if let Some((state, message)) = self.closing(lane) {
             return self.end_step(step, state, message);
+        } else if planned.is_approval() && !(self.lane(lane).wait.is_some() && self.may_be_unchanged(lane)) {
+            return self.begin_approval(step);
+        } else if may_start {
+            return self.start_step(step);
         }
         let wait = self.change_lane(lane, |progress| {
             progress.queued.insert(step.at.step);
@@ -43,6 +51,17 @@ impl Run<'_, '_> {
         let (reason, message) = wait.map_or((WaitReason::Turn, String::new()), |wait| (wait.reason, wait.message));
         step.set_state(StepState::Waiting(reason), message, self.draft.now);
         self.settle(step);
+    }
+
+    /// It counts as a success, so that what needs it goes on.
+    fn waive_bake(&mut self, step: StepRecord) {
+        self.change_lane(self.lane_of(step.at), |progress| progress.cut_short = true);
+        let Head { starter, course, .. } = &self.head;
+        let message = match (&course.rollback, starter, &course.reason) {
+            (None, Some(by), Some(reason)) => format!("{by} overrode the bake: {reason}"),
+            _ => "a rollback does not bake".to_owned(),
+        };
+        self.end_step(step, StepState::Succeeded, message);
     }
 
     /// What becomes of a step of this lane that has not started.
@@ -57,6 +76,20 @@ impl Run<'_, '_> {
         self.settle(step);
     }
 
+    /// For a lane that has begun, and that nothing holds any more.
+    pub(super) fn start_queue(&mut self, lane: LaneIx) {
+        self.head.paused.lanes.remove(lane);
+        let is_empty = self.change_lane(lane, |progress| {
+            progress.wait = None;
+            progress.queued.is_empty()
+        });
+        self.head.todo.extend((!is_empty).then_some(Work::StartQueued { lane }));
+    }
+
+    pub(super) fn queues_to_deploy(&self, progress: &LaneProgress) -> bool {
+        progress.queued.iter().any(|step| !self.plan.steps[step].is_approval())
+    }
+
     pub(super) fn start_queued(&mut self, lane: LaneIx) {
         let Some(step) = self.change_lane(lane, |progress| progress.queued.pop_first()) else { return };
         self.push(Work::StartQueued { lane });
@@ -67,6 +100,9 @@ impl Run<'_, '_> {
     }
 
     pub(super) fn end_step(&mut self, mut step: StepRecord, state: StepState, message: impl Into<String>) {
+        if state == StepState::Skipped(SkipReason::Unchanged) {
+            self.reuse(&mut step);
+        }
         step.set_state(state, message, self.draft.now);
         self.settle(step);
     }
@@ -95,115 +131,6 @@ impl Run<'_, '_> {
             self.set_timer(&step);
         }
         self.settle(step);
-    }
-
-    /// Stores a step, and brings everything that counts it up to date. Harmless if nothing changed.
-    pub(super) fn settle(&mut self, mut step: StepRecord) {
-        let (was, is) = (step.folded, step.seen());
-        step.folded = is;
-        self.put_step(&step);
-        if was == is {
-            return;
-        }
-        let lane = self.lane_of(step.at);
-        self.recount(&step, was);
-        self.record(&step, was);
-        if was.busy && !is.busy && self.head.tally.busy == 0 && !self.head.held.is_empty() {
-            // Last of all: the run is idle only if nothing that follows from this starts a step.
-            self.head.todo.insert(0, Work::YieldHeld { next: 0 });
-        }
-        let may_be_idle = !is.busy && (was.busy || is.state.has_ended()) && self.closing(lane).is_none();
-        if may_be_idle && !self.head.todo.contains(&Work::Yield { lane }) {
-            self.head.todo.insert(0, Work::Yield { lane });
-        }
-        if is.state.has_ended() && !was.state.has_ended() {
-            self.step_ended(&step);
-        } else if is.parent && !was.parent {
-            self.adopt_children(step);
-        }
-    }
-
-    fn recount(&mut self, step: &StepRecord, was: Seen) {
-        let is = step.folded;
-        let moved = |count: usize, test: fn(Seen) -> bool| {
-            (count + usize::from(test(is))).saturating_sub(usize::from(test(was)))
-        };
-        let Tally { running, waiting, error, busy } = self.head.tally;
-        self.head.tally = Tally {
-            running: moved(running, |seen| !seen.parent && seen.state == StepState::Running),
-            waiting: moved(waiting, |seen| matches!(seen.state, StepState::Waiting(_))),
-            error: moved(error, |seen| matches!(seen.state, StepState::Error(_))),
-            busy: moved(busy, |seen| seen.busy),
-        };
-        let is_approval = self.plan.steps[step.at.step].is_approval();
-        self.change_lane(self.lane_of(step.at), |progress| {
-            progress.busy = moved(progress.busy, |seen| seen.busy);
-            if is_approval {
-                let is_open = |seen: Seen| seen.state != StepState::Pending && !seen.state.has_ended();
-                progress.open_approvals = moved(progress.open_approvals, is_open);
-            }
-        });
-    }
-
-    fn record(&mut self, step: &StepRecord, was: Seen) {
-        let approved = step.folded.approved > was.approved;
-        if let Some(gate) = step.gate.as_ref().filter(|gate| !gate.votes.is_empty())
-            && (approved || (!gate.passed && step.state.has_ended() && !was.state.has_ended()))
-        {
-            // Comments stay on the step's record: a hundred lanes' worth would not fit in one of history.
-            let votes = gate.votes.iter().cloned().map(|vote| crate::approval::Vote { comment: None, ..vote });
-            self.history.push(HistoryEntry::Votes { id: step.id.clone(), votes: votes.collect() });
-            if approved && self.head.approvers.len() < MOST_APPROVERS {
-                let approving = gate.votes.iter().filter(|vote| vote.verdict == Verdict::Approve);
-                self.head.approvers.extend(approving.map(|vote| vote.by.clone()));
-            }
-            if approved {
-                self.close_older_approvals(self.lane_of(step.at));
-            }
-        }
-        if let (StepState::Error(_), StepState::Running | StepState::Succeeded | StepState::Waiting(_)) =
-            (was.state, step.state)
-        {
-            self.recovered |= step.state != StepState::Waiting(WaitReason::Stopping);
-        }
-        if step.state != was.state {
-            let StepRecord { id, state, attempt, message, .. } = step.clone();
-            self.history.push(HistoryEntry::Step { id, state, attempt, message });
-        }
-    }
-
-    fn step_ended(&mut self, step: &StepRecord) {
-        if let StepState::Failed(_) = step.state {
-            let line = format!("{} {}: {}", step.id, step.state, step.message);
-            self.head.ending.first_failure.get_or_insert_with(|| shorten(&line, 400));
-        }
-        if step.at.child.is_some() {
-            self.push(Work::AfterStep { at: step.at, next: 0 });
-            return self.child_ended(step);
-        }
-        if self.plan.self_update == Some(step.at.step) && self.restart_after(step) {
-            return;
-        }
-        self.head.ending.worked |=
-            matches!(step.state, StepState::Succeeded | StepState::Skipped(SkipReason::NeedsAws));
-        let lane = self.lane_of(step.at);
-        let size = self.plan.lanes[lane].steps.len();
-        // However an approval fails, tolerating it would let the run pass without one.
-        let unapproved = matches!(step.state, StepState::Failed(_)) && self.plan.steps[step.at.step].is_approval();
-        let lane_ended = self.change_lane(lane, |progress| {
-            let excused = progress.upstream.worst == Outcome::Excused;
-            let outcome = if unapproved { Outcome::Vetoed } else { outcome_of(step.state, excused) };
-            progress.outcome = progress.outcome.max(outcome);
-            progress.queued.remove(step.at.step);
-            progress.lacked_aws |= step.state == StepState::Skipped(SkipReason::NeedsAws);
-            progress.steps_ended += 1;
-            progress.steps_ended == size
-        });
-        if lane_ended {
-            self.end_lane(lane);
-        } else {
-            self.push(Work::AfterStep { at: step.at, next: 0 });
-        }
     }
 
     /// Tells the next of the steps that need this one, which has ended.
@@ -250,7 +177,7 @@ impl Run<'_, '_> {
 /// What becomes of a step whose need ended so; `None` if it may go on.
 pub(super) fn passes_on(state: StepState) -> Option<StepState> {
     match state {
-        StepState::Succeeded | StepState::Skipped(SkipReason::NeedsAws) => None,
+        StepState::Succeeded | StepState::Skipped(SkipReason::NeedsAws | SkipReason::NotSelected) => None,
         StepState::Skipped(_) | StepState::Cancelled => Some(state),
         _ => Some(StepState::Skipped(SkipReason::UpstreamFailed)),
     }

@@ -5,121 +5,156 @@
 
 use super::run::Run;
 use crate::plan::{Concurrency, LaneIx, StageIx};
-use crate::record::{LaneProgress, LaneRecord, Mail, Outcome, Released, StageProgress, Wait, Work, keys};
+use crate::record::{LaneRecord, Mail, Outcome, StageProgress, keys};
 use crate::registration::short_revision;
-use crate::state::{SkipReason, StepState, WaitReason};
+use crate::state::{SkipReason, StepState};
 
 impl Run<'_, '_> {
     pub(super) fn concurrency(&self, lane: LaneIx) -> Concurrency {
         self.plan.stage_of(lane).concurrency
     }
 
-    fn lane_mail(&self, lane: LaneIx) -> Mail {
+    pub(super) fn lane_mail(&self, lane: LaneIx) -> Mail {
         Mail::Lane(self.plan.lanes[lane].id.clone())
     }
 
-    /// Takes the lane with its slot, or gets in line, or closes the lane for this run.
-    pub(super) fn try_take(&mut self, lane: LaneIx) -> bool {
-        let me = self.number();
+    /// Whether approving this run in the lane stands against other runs. A rollback's or a hotfix's
+    /// approval of a lane that it does not deploy says nothing about them.
+    pub(super) fn competes(&self, lane: LaneIx) -> bool {
+        self.concurrency(lane) == Concurrency::Latest
+            && !self.is_rollback()
+            && self.head.course.covers(&self.plan, lane)
+    }
+
+    /// Takes the lane with its slot, or gets in line, or closes the lane for this run. `deploys`: a step that
+    /// is not an approval wants it, rather than an approval that waits to see whether the lane is unchanged.
+    pub(super) fn try_take(&mut self, lane: LaneIx, deploys: bool) -> bool {
         let locked = self.concurrency(lane) != Concurrency::Parallel;
-        if locked {
-            let record = self.shared_lane(lane);
-            if record.holder != Some(me) && record.mark > me {
-                self.supersede(lane, record.mark);
-                return false;
-            }
-            if let Some(ahead) = self.run_ahead(lane, &record) {
-                self.wait_for_turn(lane, ahead);
-                return false;
-            }
+        if locked && !self.has_turn(lane, deploys) {
+            return false;
+        }
+        if let Some(hold) = self.hold(lane) {
+            self.pause_in_line(lane, hold);
+            return false;
         }
         if let Some(wait) = self.take_slot(lane) {
             self.change_lane(lane, |progress| progress.wait = Some(wait));
             if locked {
-                self.change_shared_lane(lane, |record| record.waiting.insert(me));
+                self.join_line(lane);
             }
             return false;
         }
-        if locked {
-            let rivals = self.change_shared_lane(lane, |record| {
-                (record.holder, record.mark) = (Some(me), me);
-                record.waiting.remove(&me);
-                record.clone()
-            });
-            if self.concurrency(lane) == Concurrency::Latest {
-                let older_askers = rivals.asking.range(..me);
-                self.tell(rivals.waiting.iter().chain(older_askers).copied(), self.lane_mail(lane));
-                self.gain_precedence(self.plan.lanes[lane].stage);
+        let (me, fingerprint) = (self.number(), self.lane(lane).fingerprint);
+        match self.rollback_to() {
+            _ if !locked => self.spoil(lane),
+            Some(to) => {
+                self.take(lane);
+                self.change_shared_lane(lane, |record| record.begin_rollback(to));
+            }
+            None => {
+                self.take(lane);
+                self.change_shared_lane(lane, |record| record.begin(me, fingerprint));
+                if self.concurrency(lane) == Concurrency::Latest {
+                    self.gain_precedence(self.plan.lanes[lane].stage);
+                }
             }
         }
-        self.change_lane(lane, |progress| (progress.begun, progress.wait) = (true, None));
-        if !self.lane(lane).queued.is_empty() {
-            self.push(Work::StartQueued { lane });
-        }
+        self.change_lane(lane, |progress| progress.begun = true);
+        self.start_queue(lane);
         true
     }
 
-    fn run_ahead(&mut self, lane: LaneIx, record: &LaneRecord) -> Option<u64> {
-        let me = self.number();
-        if record.holder == Some(me) {
-            return None;
+    /// False if the run waits, or has been dealt with in another way.
+    fn has_turn(&mut self, lane: LaneIx, deploys: bool) -> bool {
+        let (me, record) = (self.number(), self.shared_lane(lane));
+        if let Some(why) = self.bar(lane, &record) {
+            self.close_lane(lane, StepState::Skipped(SkipReason::Superseded), why);
+            return false;
         }
-        if self.concurrency(lane) == Concurrency::Queue {
-            return self.older_run_that_can_reach(lane).or(record.holder);
+        let (unchanged, ahead) = (self.unchanged_since(lane), self.run_ahead(lane, &record));
+        // It takes no time, so under `latest` it need not stand in line, and no older run gets in first.
+        let is_free =
+            record.holder.is_none() && record.urgent.is_empty() && self.concurrency(lane) == Concurrency::Latest;
+        if let Some(last) = unchanged.filter(|_| ahead.is_none() || is_free) {
+            self.take(lane);
+            self.skip_unchanged(lane, &last);
+            return false;
         }
-        record.holder.or_else(|| {
-            let mut rivals = record.waiting.clone();
-            rivals.insert(me);
-            rivals.retain(|&run| run >= record.mark);
-            if rivals.len() == 1 {
-                return None;
+        let is_undecided = ahead.is_some() && self.may_be_unchanged(lane);
+        if !is_undecided {
+            self.ask_after_all(lane);
+        }
+        match ahead {
+            _ if !deploys && !is_undecided => {
+                self.change_lane(lane, |progress| progress.wait = None);
+                if record.holder != Some(me) {
+                    self.step_out_of_line(lane);
+                }
             }
-            // Were it always the newest, each run could lose some lane of a wide stage to the next,
-            // and none would ever get past it.
-            let intact = self.shared_stage(self.plan.lanes[lane].stage).intact;
-            let first = rivals.intersection(&intact).next().or(rivals.last());
-            first.copied().filter(|&first| first != me)
-        })
+            Some(ahead) => match self.hold(lane).filter(|_| !is_undecided) {
+                Some(hold) => self.pause_in_line(lane, hold),
+                None => self.wait_for_turn(lane, ahead),
+            },
+            None => return true,
+        }
+        false
     }
 
-    /// The nearest one, which tells the next in line when it leaves.
-    fn older_run_that_can_reach(&mut self, lane: LaneIx) -> Option<u64> {
-        let id = self.plan.lanes[lane].id.clone();
-        let active = self.draft.peek(&keys::pipeline(&self.head.run.pipeline)).unwrap_or_default().active;
-        let nearest = active.range(..self.number()).rev().copied().find(|&older| {
-            let older = self.sibling(older);
-            let Some(mut older) = Run::open(self.draft, &older) else { return false };
-            older.plan.lane_named(&id).is_some_and(|lane| !older.lane(lane).ended)
-        })?;
-        // If it leaves before this run is in line, it tells nobody, so the commit must notice.
-        self.draft.get(&keys::lane_progress(&self.sibling(nearest), &id));
-        Some(nearest)
-    }
-
-    fn wait_for_turn(&mut self, lane: LaneIx, ahead: u64) {
+    /// Why the run may never enter the lane again.
+    pub(super) fn bar(&mut self, lane: LaneIx, record: &LaneRecord) -> Option<String> {
         let me = self.number();
-        let is_free = self.change_shared_lane(lane, |record| {
-            record.waiting.insert(me);
-            record.holder.is_none()
+        let newer = match &self.head.course.rollback {
+            Some(rollback) => rollback.overtaker(me, record),
+            None if record.mark > me && record.holder != Some(me) => Some(record.mark),
+            None if record.undone >= me => {
+                return Some(format!("{} has been rolled back since", self.plan.lanes[lane].id));
+            }
+            None => None,
+        };
+        Some(self.superseded_by(lane, newer?))
+    }
+
+    fn take(&mut self, lane: LaneIx) {
+        let (me, marks) = (self.number(), !self.is_rollback());
+        let rivals = self.change_shared_lane(lane, |record| {
+            (record.holder, record.mark) = (Some(me), if marks { me } else { record.mark });
+            for line in [&mut record.waiting, &mut record.urgent, &mut record.paused] {
+                line.remove(&me);
+            }
+            record.clone()
         });
-        let message = format!("{} is ahead in {}", self.name_run(ahead), self.plan.lanes[lane].id);
-        let wait = Some(Wait { reason: WaitReason::Turn, ahead: Some(ahead), message });
-        let before = self.change_lane(lane, |progress| std::mem::replace(&mut progress.wait, wait.clone()));
-        // It may have to yield, or may not know yet that it is first in line.
-        if (is_free || before != wait) && self.concurrency(lane) == Concurrency::Latest {
-            self.tell([ahead], self.lane_mail(lane));
+        let older_paused = rivals.paused.range(..me).filter(|_| marks);
+        let affected: Vec<u64> = match self.concurrency(lane) {
+            Concurrency::Latest => {
+                rivals.waiting.iter().chain(rivals.asking.range(..me)).chain(older_paused).copied().collect()
+            }
+            // Only a hotfix or a rollback finds older runs still in line.
+            _ => rivals.waiting.range(..me).chain(older_paused).copied().collect(),
+        };
+        self.tell(affected, self.lane_mail(lane));
+    }
+
+    /// A run that takes no lock changes what the lane holds, should a later pipeline file care again.
+    fn spoil(&mut self, lane: LaneIx) {
+        let (me, id) = (self.number(), keys::lane(&self.head.run.pipeline, &self.plan.lanes[lane].id));
+        if self.draft.peek(&id).and_then(|record| record.present()).is_some_and(|present| present.whole) {
+            self.change_shared_lane(lane, |record| record.begin(me, None));
         }
     }
 
-    fn name_run(&mut self, number: u64) -> String {
+    pub(super) fn name_run(&mut self, number: u64) -> String {
         match self.draft.peek(&keys::head(&self.sibling(number))) {
             Some(head) => format!("run {number} ({})", short_revision(&head.commit.revision)),
             None => format!("run {number}"),
         }
     }
 
+    fn superseded_by(&mut self, lane: LaneIx, newer: u64) -> String {
+        format!("{} took its place in {}", self.name_run(newer), self.plan.lanes[lane].id)
+    }
+
     pub(super) fn supersede(&mut self, lane: LaneIx, newer: u64) {
-        let message = format!("{} took its place in {}", self.name_run(newer), self.plan.lanes[lane].id);
+        let message = self.superseded_by(lane, newer);
         self.close_lane(lane, StepState::Skipped(SkipReason::Superseded), message);
     }
 
@@ -137,20 +172,24 @@ impl Run<'_, '_> {
         {
             return self.supersede(lane, newer);
         }
-        if progress.begun || progress.queued.is_empty() {
+        if progress.queued.is_empty() || (progress.begun && !self.go_on(lane)) {
             self.yield_if_idle(lane);
-        } else {
-            self.try_take(lane);
+        } else if !progress.begun {
+            self.try_take(lane, self.queues_to_deploy(&progress));
         }
     }
 
     /// The newer run that closes this one's approvals in the lane.
     pub(super) fn overtaker(&mut self, lane: LaneIx) -> Option<u64> {
-        (self.concurrency(lane) == Concurrency::Latest).then(|| self.shared_lane(lane).overtaker(self.number()))?
+        let me = self.number();
+        if self.is_rollback() {
+            return Some(self.shared_lane(lane).mark).filter(|&mark| mark > me);
+        }
+        self.competes(lane).then(|| self.shared_lane(lane).overtaker(me))?
     }
 
     pub(super) fn close_older_approvals(&mut self, lane: LaneIx) {
-        if self.concurrency(lane) == Concurrency::Latest {
+        if self.competes(lane) {
             let asking = self.shared_lane(lane).asking;
             self.tell(asking.range(..self.number()).copied(), self.lane_mail(lane));
         }
@@ -171,52 +210,13 @@ impl Run<'_, '_> {
         }
     }
 
-    /// In a lane that this run holds.
+    /// In a lane that this run holds. A fix that waits behind a rollback may have the lower number.
     pub(super) fn newer_run_waiting(&mut self, lane: LaneIx) -> Option<u64> {
-        let record = (self.concurrency(lane) == Concurrency::Latest).then(|| self.shared_lane(lane))?;
-        record.waiting.last().copied().filter(|&newest| record.holder == Some(self.number()) && newest > self.number())
-    }
-
-    /// For a lane whose steps have all ended.
-    pub(super) fn leave(&mut self, lane: LaneIx, progress: &LaneProgress) {
-        self.free_slot(lane);
-        if self.concurrency(lane) == Concurrency::Parallel {
-            return;
-        }
         let me = self.number();
-        let (revision, at) = (self.head.commit.revision.clone(), Some(self.draft.now));
-        let holds = self.change_shared_lane(lane, |record| {
-            let newest = record.last_success.as_ref().is_none_or(|last| last.run <= me);
-            if progress.outcome == Outcome::Passed
-                && !progress.lacked_aws
-                && newest
-                && (progress.begun || record.approved == me)
-            {
-                record.last_success = Some(Released { run: me, revision, at });
-            }
-            record.holder == Some(me)
-        });
-        if holds && self.may_restart() {
-            self.head.held.insert(lane);
-        } else {
-            self.release(lane);
-        }
-    }
-
-    pub(super) fn release(&mut self, lane: LaneIx) {
-        let me = self.number();
-        self.head.held.remove(lane);
-        let waiting = self.change_shared_lane(lane, |record| {
-            record.holder.take_if(|holder| *holder == me);
-            record.waiting.remove(&me);
-            record.asking.remove(&me);
-            record.waiting.clone()
-        });
-        let affected: Vec<u64> = match self.concurrency(lane) {
-            Concurrency::Queue => waiting.first().into_iter().chain(waiting.range(me..).next()).copied().collect(),
-            _ => waiting.into_iter().collect(),
-        };
-        self.tell(affected, self.lane_mail(lane));
+        let record = (self.concurrency(lane) != Concurrency::Parallel).then(|| self.shared_lane(lane))?;
+        let line = if self.concurrency(lane) == Concurrency::Latest { &record.waiting } else { &record.urgent };
+        let is_newer = |&run: &u64| run > me || (run != me && self.is_rollback());
+        line.last().copied().filter(|run| record.holder == Some(me) && is_newer(run))
     }
 
     fn gain_precedence(&mut self, stage: StageIx) {

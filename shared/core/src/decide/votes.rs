@@ -4,8 +4,8 @@ use super::create::{active_head, may_operate};
 use super::run::Run;
 use super::{Draft, Refusal};
 use crate::approval::{Caller, LINK_HOLDER, Verdict, Vote, is_among};
-use crate::plan::{Concurrency, Graph, LaneIx};
-use crate::record::{CancelMode, Gate, Head, Mail, StepRecord, keys};
+use crate::plan::{Graph, LaneIx};
+use crate::record::{CancelMode, Gate, Head, Mail, StepRecord, is_within, keys};
 use crate::state::{FailReason, SkipReason, StepState};
 use crate::task::RunId;
 use crate::text::{one_line, shorten, some_of};
@@ -51,8 +51,6 @@ pub enum Standing {
 
 /// The tickets of the waiting steps that `target` names, given every step record of the run.
 pub fn select(plan: &Graph, head: &Head, steps: &[StepRecord], target: Option<&str>) -> Result<Vec<String>, Refusal> {
-    let is_within =
-        |id: &str, target: &str| id.strip_prefix(target).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
     let waiting: Vec<_> =
         steps.iter().filter(|step| step.pass == head.restarts && step.open_gate().is_some()).collect();
     let chosen: Vec<_> =
@@ -182,12 +180,11 @@ impl Run<'_, '_> {
     /// In the vote's own commit, so that approvals take effect in the order in which they were given,
     /// whichever run's driver wakes first.
     fn mark_approved(&mut self, lane: LaneIx) {
-        if self.concurrency(lane) != Concurrency::Latest {
+        if !self.competes(lane) {
             return;
         }
         let me = self.number();
-        let steps = &self.plan.steps[self.plan.lanes[lane].steps.clone()];
-        let takes = self.plan.stage_of(lane).max_parallel.is_none() && steps.iter().any(|step| !step.is_approval());
+        let takes = self.plan.stage_of(lane).max_parallel.is_none() && !self.plan.only_asks(lane);
         self.change_shared_lane(lane, |record| {
             record.approved = record.approved.max(me);
             if takes && record.holder.is_none() && record.waiting.is_empty() {

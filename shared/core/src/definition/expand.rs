@@ -1,6 +1,6 @@
 //! Spells each stage out for each of its environments.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
@@ -47,6 +47,7 @@ pub(super) fn plan(
     plan.steps = steps;
     plan.lanes.iter_mut().zip(lane_needs).for_each(|(lane, needs)| lane.needs = needs);
     note_used_artifacts(&mut plan.steps);
+    note_named_files(&mut plan, specs, &files);
     order::prove(&plan, specs, &reads, is_ordered, faults);
     Definition { plan, files }
 }
@@ -59,7 +60,15 @@ fn lay_out(spec: &StageSpec, plan: &mut Plan) {
         let id =
             environment.map_or(spec.name.clone(), |index| format!("{}.{}", spec.name, plan.environments[index].name));
         let steps = start..start + spec.steps.list.len();
-        plan.lanes.push(Lane { id, stage: plan.stages.len(), environment, needs: Vec::new(), steps });
+        plan.lanes.push(Lane {
+            id,
+            stage: plan.stages.len(),
+            environment,
+            needs: Vec::new(),
+            steps,
+            named: BTreeSet::new(),
+            files: None,
+        });
     }
     plan.stages.push(Stage {
         name: spec.name.clone(),
@@ -69,6 +78,9 @@ fn lay_out(spec: &StageSpec, plan: &mut Plan) {
         max_parallel: spec.max_parallel,
         tolerate: spec.tolerate,
         fail_fast: spec.fail_fast,
+        paths: spec.pace.paths.clone(),
+        window: spec.pace.window.clone(),
+        rolls_back: spec.pace.rolls_back,
     });
 }
 
@@ -225,6 +237,31 @@ fn named_files(spec: &StepSpec, step: &Step, index: StepIx) -> Vec<NamedFile> {
     };
     let implied = implied.filter(|(pointer, ..)| !spec.settings.texts.contains_key(*pointer));
     written.chain(implied.map(|(_, sort, path)| file(sort, path, spec.place_of(""), true))).collect()
+}
+
+/// What the fingerprint of a lane with `paths` covers besides the files that match.
+fn note_named_files(plan: &mut Plan, specs: &[StageSpec], files: &[NamedFile]) {
+    for (index, step) in plan.steps.iter().enumerate().filter(|(_, step)| step.input.contains(&Input::Source)) {
+        let lane = &mut plan.lanes[step.lane];
+        let Some(paths) = &plan.stages[lane.stage].paths else { continue };
+        let own = files[files.partition_point(|file| file.step < index)..].iter().take_while(|file| file.step == index);
+        for file in own {
+            match (file.sort, file.path.as_str()) {
+                // The whole source is the bundle, and `paths` says which part of it matters.
+                (FileSort::Bundle, "") if !paths.is_empty() => {
+                    lane.named.extend(["yml", "yaml", "json"].map(|ending| format!("appspec.{ending}")));
+                }
+                (_, path) => drop(lane.named.insert(path.to_owned())),
+            }
+        }
+        let texts = &specs[lane.stage].steps.list[index - lane.steps.start].settings.texts;
+        let is_path = |pointer: &String| matches!(texts.get(pointer), Some((_, Use::Path(_))));
+        let publishes_all = step.kind == kinds::S3 && step.settings.fixed["root"].is_null() && paths.is_empty();
+        // A path that only the run fills in could be any.
+        if publishes_all || step.settings.holes.keys().any(is_path) {
+            lane.named.insert(String::new());
+        }
+    }
 }
 
 /// CodeBuild must be told beforehand which artifacts to hand over.

@@ -11,26 +11,29 @@ pub(super) struct Keys<'a> {
 }
 
 pub(super) const FILE: Keys =
-    Keys { within: "the file", known: &["version", "name", "environments", "runner", "stages"] };
+    Keys { within: "the file", known: &["version", "name", "environments", "runner", "paths", "stages"] };
 pub(super) const ENVIRONMENT: Keys =
     Keys { within: "an environment", known: &["account", "region", "regions", "role", "vars"] };
 pub(super) const STAGE: Keys = Keys {
     within: "a stage",
-    known: &["steps", "needs", "each", "max-parallel", "tolerate", "fail-fast", "concurrency"],
+    known: &[
+        "steps",
+        "needs",
+        "each",
+        "max-parallel",
+        "tolerate",
+        "fail-fast",
+        "concurrency",
+        "paths",
+        "window",
+        "on-failure",
+    ],
 };
 /// Besides the one that names its kind.
 pub(super) const STEP: Keys = Keys {
     within: "a step",
     known: &["name", "needs", "input", "env", "if", "timeout", "retries", "artifacts", "runner", "self-update"],
 };
-
-/// Keys that are planned: where, which, and what to do for now.
-const NOT_YET: [(&str, &str, &str); 4] = [
-    ("the file", "paths", "remove it; every stage runs for every commit"),
-    ("a stage", "paths", "remove it; the stage runs for every commit"),
-    ("a stage", "window", "remove it; an `approval` step can hold the stage"),
-    ("a stage", "on-failure", "remove it; to go back, release the earlier commit again"),
-];
 
 /// Other tools' words for our keys.
 const SYNONYMS: [(&str, &[&str]); 9] = [
@@ -45,10 +48,6 @@ const SYNONYMS: [(&str, &[&str]); 9] = [
     ("group", &["deployment-group"]),
 ];
 
-pub(super) fn is_planned(within: &str, key: &str) -> bool {
-    NOT_YET.iter().any(|planned| (planned.0, planned.1) == (within, key))
-}
-
 /// Refuses whatever is not a mapping of known keys. Nothing counts as an empty mapping.
 pub(super) fn check(node: &Node, keys: &Keys, faults: &mut Faults) {
     check_with(node, keys, &|_| None, faults);
@@ -59,10 +58,6 @@ pub(super) fn check_with(node: &Node, keys: &Keys, misplaced: &dyn Fn(&str) -> O
     for Entry { key, place, .. } in values::entries(node, keys.within, faults) {
         let holds_anchors = keys.within == FILE.within && key.starts_with("x-");
         if keys.known.contains(&&**key) || holds_anchors || !faults.is_new(*place, "key") {
-            continue;
-        }
-        if let Some((.., advice)) = NOT_YET.iter().find(|planned| (planned.0, planned.1) == (keys.within, key)) {
-            faults.error(*place, format!("`{key}` is not supported yet"), *advice);
             continue;
         }
         let mut fault = yaml::unknown_key(key, *place, keys.within, keys.known);

@@ -13,6 +13,7 @@ mod fill;
 mod keys;
 mod needs;
 mod order;
+mod pace;
 mod protocol;
 mod settings;
 mod stages;

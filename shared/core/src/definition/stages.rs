@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::environments::Environments;
 use super::expression::{self, Text};
 use super::faults::Faults;
+use super::pace::{self, Pace};
 use super::settings::{self, SettingsSpec};
 use super::steps::{self, Steps};
 use super::values::{self, UniqueNames};
@@ -29,6 +30,7 @@ pub(super) struct StageSpec {
     pub max_parallel: Option<usize>,
     pub tolerate: usize,
     pub fail_fast: bool,
+    pub pace: Pace,
     pub steps: Steps,
     /// No fault hides what this stage comes after.
     pub is_ordered: bool,
@@ -37,6 +39,7 @@ pub(super) struct StageSpec {
 /// Empty if there are too many steps.
 pub(super) fn read(root: &Node, environments: &mut Environments, faults: &mut Faults) -> Vec<StageSpec> {
     let runner = settings::runner(root.get("runner"), faults);
+    let paths = root.get("paths").map(|node| pace::paths(node, faults));
     let advice = "add one, such as `build: {steps: [{run: make}]}`";
     let Some(node) = keys::required(root, "stages", "the file", advice, faults) else { return Vec::new() };
     if node.is_null() || node.map().is_some_and(<[_]>::is_empty) {
@@ -53,7 +56,7 @@ pub(super) fn read(root: &Node, environments: &mut Environments, faults: &mut Fa
             too_many_steps(entry, faults);
             return Vec::new();
         }
-        stages.push(read_one(entry, each, &runner, faults));
+        stages.push(read_one(entry, each, &runner, paths.as_ref(), faults));
     }
     read_needs(entries, &mut stages, faults);
     stages
@@ -64,7 +67,13 @@ fn too_many_steps(stage: &Entry, faults: &mut Faults) {
     faults.error(stage.place, cause, "a step counts once for each environment; join steps, or split the pipeline");
 }
 
-fn read_one(entry: &Entry, each: Option<Vec<usize>>, runner: &SettingsSpec, faults: &mut Faults) -> StageSpec {
+fn read_one(
+    entry: &Entry,
+    each: Option<Vec<usize>>,
+    runner: &SettingsSpec,
+    paths: Option<&Vec<String>>,
+    faults: &mut Faults,
+) -> StageSpec {
     let node = &entry.value;
     values::check_name(&entry.key, entry.place, "stage", faults);
     let within_step = |key: &str| {
@@ -81,17 +90,23 @@ fn read_one(entry: &Entry, each: Option<Vec<usize>>, runner: &SettingsSpec, faul
     let fail_fast = node.get("fail-fast").and_then(|node| values::boolean(node, "fail-fast", faults));
     let within = format!("stage {}", quote(&entry.key));
     let steps = keys::required(node, "steps", &within, "add some, such as `steps: [{run: make}]`", faults);
+    let steps = steps.map(|node| steps::read(node, runner, faults)).unwrap_or_default();
+    let concurrency = node.get("concurrency").and_then(|node| concurrency(node, faults)).unwrap_or_default();
+    let pace = pace::read(node, paths, concurrency, &steps, faults);
+    faults.afford(pace.paths.iter().flatten().map(|pattern| pattern.len() + 3).sum(), entry.place);
+    let pace = if faults.is_overspent() { Pace::default() } else { pace };
     StageSpec {
         name: entry.key.chars().take(2 * values::NAME_LENGTH).collect(),
         place: entry.place,
         each,
         needs: Vec::new(),
         lane_needs: Vec::new(),
-        concurrency: node.get("concurrency").and_then(|node| concurrency(node, faults)).unwrap_or_default(),
+        concurrency,
         max_parallel,
         tolerate: tolerate.unwrap_or(0),
         fail_fast: fail_fast.unwrap_or(max_parallel.is_some()),
-        steps: steps.map(|node| steps::read(node, runner, faults)).unwrap_or_default(),
+        pace,
+        steps,
         is_ordered: true,
     }
 }

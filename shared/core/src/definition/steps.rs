@@ -143,7 +143,7 @@ fn read_kind(node: &Node, faults: &mut Faults) -> Option<&'static Kind> {
 
     let stands_for_kind = |entry: &Entry| {
         let is_unknown = !keys::STEP.known.contains(&&*entry.key);
-        keys::is_planned(keys::STEP.within, &entry.key) || (is_unknown && keys::meant(&entry.key, &names).is_some())
+        is_unknown && keys::meant(&entry.key, &names).is_some()
     };
     match (kind, given.next()) {
         (Some(first), Some((second, place))) => {

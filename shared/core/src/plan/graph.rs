@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
 
-use super::{LaneIx, Plan, StageIx, Step, StepIx};
+use super::{Input, LaneIx, Plan, StageIx, Step, StepIx};
 
 #[derive(Debug)]
 pub struct Graph {
@@ -14,6 +14,8 @@ pub struct Graph {
     pub self_update: Option<StepIx>,
     /// For each step, the nearest approval before it in its lane that has `preview`.
     pub previewed_by: Vec<Option<StepIx>>,
+    /// The steps whose artifacts go into the fingerprint of another lane.
+    pub compared: BTreeSet<StepIx>,
     steps_by_id: HashMap<String, StepIx>,
     lanes_by_id: HashMap<String, LaneIx>,
 }
@@ -26,6 +28,7 @@ impl Graph {
             after_lane: dependents(plan.lanes.iter().map(|lane| &lane.needs)),
             after_stage: dependents(plan.stages.iter().map(|stage| &stage.needs)),
             self_update: plan.steps.iter().position(|step| step.self_update),
+            compared: plan.steps.iter().flat_map(|step| compared_inputs(&plan, step)).collect(),
             steps_by_id: plan.steps.iter().map(|step| step.id.clone()).zip(0..).collect(),
             lanes_by_id: plan.lanes.iter().map(|lane| lane.id.clone()).zip(0..).collect(),
             plan,
@@ -69,6 +72,14 @@ impl Deref for Graph {
     fn deref(&self) -> &Plan {
         &self.plan
     }
+}
+
+fn compared_inputs(plan: &Plan, reader: &Step) -> impl Iterator<Item = StepIx> {
+    let inputs = reader.input.iter().filter(|_| plan.stage_of(reader.lane).paths.is_some());
+    inputs.filter_map(|input| match input {
+        Input::Step { step, .. } if plan.steps[*step].lane != reader.lane => Some(*step),
+        _ => None,
+    })
 }
 
 /// For each node, the nodes that need it.

@@ -4,9 +4,11 @@
 
 mod children;
 mod graph;
+mod only;
 mod template;
+pub mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::children::Children;
 pub use self::graph::Graph;
 pub use self::template::{Part, Settings, Template};
+pub use self::window::Window;
 use crate::time::Span;
 
 pub type StageIx = usize;
@@ -60,6 +63,14 @@ pub struct Stage {
     pub max_parallel: Option<usize>,
     pub tolerate: usize,
     pub fail_fast: bool,
+    /// Globs, `!` excludes. With none, the stage always runs.
+    #[serde(default)]
+    pub paths: Option<Vec<String>>,
+    #[serde(default)]
+    pub window: Option<Window>,
+    /// `on-failure: rollback`.
+    #[serde(default)]
+    pub rolls_back: bool,
 }
 
 /// One stage in one environment.
@@ -73,6 +84,12 @@ pub struct Lane {
     pub needs: Vec<LaneIx>,
     /// Never empty.
     pub steps: Range<StepIx>,
+    /// Under `paths`: the files and folders of the source that its steps name. Empty text is the root.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub named: BTreeSet<String>,
+    /// Under `paths`: the digest of those and of the matching files, in the run's own source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +117,10 @@ pub struct Step {
 impl Step {
     pub fn is_approval(&self) -> bool {
         self.kind == crate::kinds::APPROVAL
+    }
+
+    pub fn is_bake(&self) -> bool {
+        self.kind == crate::kinds::BAKE
     }
 
     /// Every expression that the step holds.
@@ -151,6 +172,14 @@ impl Plan {
 
     pub fn stage_of(&self, lane: LaneIx) -> &Stage {
         &self.stages[self.lanes[lane].stage]
+    }
+
+    pub fn only_asks(&self, lane: LaneIx) -> bool {
+        self.steps[self.lanes[lane].steps.clone()].iter().all(Step::is_approval)
+    }
+
+    pub fn accounts_of(&self, lanes: impl IntoIterator<Item = LaneIx>) -> BTreeSet<String> {
+        lanes.into_iter().filter_map(|lane| self.environment_of(lane)?.account.clone()).collect()
     }
 
     pub fn steps_of(&self, stage: StageIx) -> Range<StepIx> {

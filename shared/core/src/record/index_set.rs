@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 /// A set of indexes kept as runs, so that a thousand lanes in line take a few bytes.
@@ -16,6 +18,15 @@ impl IndexSet {
 
     pub fn contains(&self, index: usize) -> bool {
         self.next(index) == Some(index)
+    }
+
+    pub fn contains_all(&self, indexes: &Range<usize>) -> bool {
+        let run = self.0.get(self.run_reaching(indexes.start));
+        run.is_some_and(|&(first, last)| first <= indexes.start && indexes.end <= last + 1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().flat_map(|&(first, last)| first..=last)
     }
 
     pub fn insert(&mut self, index: usize) {
@@ -54,6 +65,14 @@ impl IndexSet {
     }
 }
 
+impl FromIterator<usize> for IndexSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(indexes: I) -> IndexSet {
+        let mut set = IndexSet::default();
+        indexes.into_iter().for_each(|index| set.insert(index));
+        set
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
@@ -72,6 +91,10 @@ mod tests {
                 plain.insert(index);
             }
             assert!((0..32).all(|from| runs.next(from) == plain.range(from..).next().copied()));
+            assert!(runs.iter().eq(plain.iter().copied()));
+            assert!(
+                (0..32).all(|from| runs.contains_all(&(from..from + 3)) == (plain.range(from..from + 3).count() == 3))
+            );
         }
         (0..1_000).rev().for_each(|index| runs.insert(index));
         assert_eq!(runs.0, [(0, 999)]);

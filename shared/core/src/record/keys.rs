@@ -4,20 +4,23 @@
 //! |---|---|---|
 //! | `pipelines` | name | [`PipelineRecord`] |
 //! | `registrations` | name | [`Registration`] |
-//! | `pipeline#P` | `lane#ID`, `stage#NAME` | what the runs of a pipeline share |
+//! | `pipeline#P` | `lane#ID`, `stage#NAME`, `freezes` | what the runs of a pipeline share |
 //! | `run#P#N` | `head`, `warnings`, `step#ID`, `lane#ID`, `stage#NAME`, `asking#…`, `mail#…`, `history#…` | one run |
+//! | `audit#P` | time, then what makes it unique | who did what; never removed |
 //! | `link#HASH`, `operation#ID` | `-` | the way back from a link or an event |
 //! | `outbox` | id | a notice not yet sent |
 
 use std::marker::PhantomData;
 
 use super::{
-    Asking, Head, History, Key, LaneProgress, LaneRecord, Link, Mail, Operation, PipelineRecord, StageProgress,
-    StageRecord, StepRecord, digest,
+    Asking, Freezes, Head, History, Key, LaneProgress, LaneRecord, Link, Mail, Operation, PipelineRecord,
+    StageProgress, StageRecord, StepRecord, digest,
 };
+use crate::audit::AuditEntry;
 use crate::notice::Message;
 use crate::registration::Registration;
 use crate::task::RunId;
+use crate::time::Timestamp;
 
 pub const PIPELINES: &str = "pipelines";
 pub const REGISTRATIONS: &str = "registrations";
@@ -51,12 +54,25 @@ pub fn registration(name: &str) -> Id<Registration> {
     Id::new(REGISTRATIONS, name)
 }
 
+pub fn pipeline_partition(pipeline: &str) -> String {
+    format!("pipeline#{pipeline}")
+}
+
+pub fn freezes(pipeline: &str) -> Id<Freezes> {
+    Id::new(pipeline_partition(pipeline), "freezes")
+}
+
+/// With nothing for `unique`, it comes just before every record of that time.
+pub fn audit(pipeline: &str, time: Timestamp, unique: &str) -> Id<Vec<AuditEntry>> {
+    Id::new(format!("audit#{pipeline}"), format!("{:015}#{unique}", time.0.max(0)))
+}
+
 pub fn lane(pipeline: &str, lane: &str) -> Id<LaneRecord> {
-    Id::new(format!("pipeline#{pipeline}"), format!("{LANE}{lane}"))
+    Id::new(pipeline_partition(pipeline), format!("{LANE}{lane}"))
 }
 
 pub fn stage(pipeline: &str, stage: &str) -> Id<StageRecord> {
-    Id::new(format!("pipeline#{pipeline}"), format!("stage#{stage}"))
+    Id::new(pipeline_partition(pipeline), format!("stage#{stage}"))
 }
 
 pub fn head(run: &RunId) -> Id<Head> {

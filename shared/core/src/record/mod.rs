@@ -3,11 +3,15 @@
 //! Every record is JSON inside an envelope that carries [`FORMAT`]. A new field needs a default, so
 //! that what an earlier release stored still opens.
 
+mod course;
+mod freezes;
 mod index_set;
 pub mod keys;
+mod lane;
 mod pipeline;
 mod run;
 mod step;
+mod work;
 
 use std::fmt;
 
@@ -15,16 +19,20 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
+pub use self::course::{Course, Override, Rollback};
+pub use self::freezes::{Freeze, Freezes, is_within};
 pub use self::index_set::IndexSet;
-pub use self::pipeline::{LaneRecord, Link, Operation, PipelineRecord, Released, StageRecord};
+pub use self::lane::{EARLIER_SUCCESSES, LaneRecord, Present, Released};
+pub use self::pipeline::{Link, Operation, PipelineRecord, StageRecord};
 pub use self::run::{
-    Asking, CancelMode, Ending, Head, History, HistoryEntry, LaneProgress, Lease, Mail, Outcome, StageProgress, Tally,
-    Upstream, Wait, Work,
+    Asking, CancelMode, Ending, Head, History, HistoryEntry, LaneProgress, Lease, Mail, Outcome, Paused, StageProgress,
+    Tally, Upstream, Wait,
 };
 pub use self::step::{Attempt, Closing, Family, Gate, GateCause, Phase, Seen, StepAt, StepRecord};
+pub use self::work::{LaneWork, Recount, Work};
 
 /// Rises when a release stores something that the one before it would misread.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
@@ -114,8 +122,10 @@ mod tests {
 
     #[test]
     fn a_record_of_a_newer_format_is_refused_whether_or_not_it_would_parse() {
-        for body in [r#"{"format":2,"record":7}"#, r#"{"format":2,"record":{"new":true}}"#] {
-            assert_eq!(decode::<u32>("it", body.as_bytes()), Err(Unreadable::Newer { what: "it".into(), format: 2 }));
+        let format = FORMAT + 1;
+        for record in ["7", r#"{"new":true}"#] {
+            let body = format!(r#"{{"format":{format},"record":{record}}}"#);
+            assert_eq!(decode::<u32>("it", body.as_bytes()), Err(Unreadable::Newer { what: "it".into(), format }));
         }
         assert_eq!(decode::<u32>("it", encode(&7).as_bytes()), Ok(7));
         assert!(matches!(decode::<u32>("it", b"{\"format\":1,"), Err(Unreadable::Damaged { .. })));

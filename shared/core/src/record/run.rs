@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{IndexSet, StepAt};
+use super::{Course, IndexSet, Work};
 use crate::approval::Vote;
-use crate::plan::{LaneIx, StageIx, StepIx};
+use crate::plan::StageIx;
 use crate::registration::Commit;
 use crate::state::{Cause, RunState, StepState, WaitReason};
 use crate::task::{Artifact, RunId};
@@ -47,6 +47,35 @@ pub struct Head {
     pub lease: Option<Lease>,
     /// How many commits have changed the head.
     pub serial: u64,
+    #[serde(default)]
+    pub course: Course,
+    /// The runs whose source or artifacts this one uses, which must be kept as long as it is.
+    #[serde(default)]
+    pub borrowed: BTreeSet<u64>,
+    /// The runs that `on-failure` has made for this one.
+    #[serde(default)]
+    pub rollbacks: Vec<u64>,
+    #[serde(default)]
+    pub paused: Paused,
+    /// How often `retry` was asked for.
+    #[serde(default)]
+    pub retries: u32,
+    /// A retry has counted the lanes anew, so a stage's lanes may all have ended before its needs have.
+    #[serde(default)]
+    pub recounted: bool,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+/// The lanes that wait for a window or for the end of a freeze.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Paused {
+    pub lanes: IndexSet,
+    /// When the first of their windows opens.
+    pub until: Option<Timestamp>,
+    /// The serial of the freezes by which they were judged.
+    pub freezes: u64,
 }
 
 /// The steps under way, as last folded in.
@@ -89,29 +118,6 @@ pub enum CancelMode {
     Stop,
     /// Ask what runs to stop, and do not wait.
     Abandon,
-}
-
-/// One piece of a transition, touching a few records. `next` is how far a walk has come.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Work {
-    Begin { next: LaneIx },
-    Cancel { next: LaneIx },
-    AfterStage { stage: StageIx, next: usize },
-    OpenStage { stage: StageIx, next: LaneIx },
-    HaltStage { stage: StageIx, next: LaneIx },
-    AfterLane { lane: LaneIx, next: usize },
-    OpenLane { lane: LaneIx, next: StepIx },
-    CloseLane { lane: LaneIx, next: StepIx },
-    StartQueued { lane: LaneIx },
-    AfterStep { at: StepAt, next: usize },
-    OpenChildren { step: StepIx, next: usize },
-    CloseChildren { step: StepIx, next: usize },
-    FillSlots { stage: StageIx },
-    Yield { lane: LaneIx },
-    YieldHeld { next: LaneIx },
-    ReleaseHeld,
-    Tell { runs: Vec<u64>, mail: Mail },
 }
 
 /// Asks a run's driver to look at something. Only a cancel carries more than a name.
@@ -173,6 +179,19 @@ pub struct LaneProgress {
     pub lacked_aws: bool,
     pub outcome: Outcome,
     pub ended: bool,
+    /// Set when the lane opens, if its stage has `paths`.
+    pub fingerprint: Option<String>,
+    /// A step was passed over, so the lane cannot be said to hold its fingerprint.
+    pub cut_short: bool,
+    /// The run whose success made the lane `Unchanged`.
+    pub current_from: Option<u64>,
+    pub approvers: BTreeSet<String>,
+    /// Someone asked for its failed steps again.
+    pub retried: bool,
+    /// It had begun before a retry.
+    pub touched: bool,
+    /// Steps whose ends a retry has kept, and whose dependents have yet to hear of them again.
+    pub kept: IndexSet,
 }
 
 /// Why a lane's queued steps wait.
@@ -201,6 +220,7 @@ pub struct StageProgress {
     pub excused: usize,
     /// The worst of its lanes, failures that may be tolerated left aside; at the end, the verdict.
     pub outcome: Outcome,
+    pub finished: bool,
 }
 
 /// The last message to one approver about one stage.

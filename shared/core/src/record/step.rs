@@ -56,6 +56,12 @@ pub struct StepRecord {
     pub outputs: Outputs,
     pub artifact: Option<Artifact>,
     pub secondary: BTreeMap<String, Artifact>,
+    /// By key, the digest of what an artifact holds, if a lane with `paths` works in it.
+    pub contents: BTreeMap<String, String>,
+    /// The run whose outputs and artifacts these are, if the step was skipped as unchanged.
+    pub current_from: Option<u64>,
+    /// A child that had succeeded before its parent was retried, and is not run again.
+    pub done_before: bool,
     pub changed: bool,
     pub drift: Vec<String>,
     pub warnings: Vec<String>,
@@ -179,7 +185,12 @@ impl StepRecord {
         if self.pass >= pass {
             return self;
         }
-        let StepRecord { id, at, attempt, rounds, since, .. } = self;
+        StepRecord { pass, ..self.afresh() }
+    }
+
+    /// Pending again, with only its numbers kept, so that no token or ticket ever fits twice.
+    pub fn afresh(self) -> StepRecord {
+        let StepRecord { id, at, pass, attempt, rounds, since, .. } = self;
         StepRecord { id, at, pass, attempt, rounds, since, ..StepRecord::default() }
     }
 
@@ -187,12 +198,23 @@ impl StepRecord {
         let parent = self.family.is_some();
         let busy = match self.state {
             StepState::Waiting(WaitReason::Approval) => false,
+            StepState::Error(_) | StepState::Waiting(WaitReason::Window | WaitReason::Frozen) => {
+                self.live.as_ref().is_some_and(Attempt::has_operation)
+            }
             StepState::Running | StepState::Waiting(_) => !parent,
-            StepState::Error(_) => self.live.as_ref().is_some_and(Attempt::has_operation),
             _ => false,
         };
         let approved = if self.passed_gate().is_some() { self.rounds } else { 0 };
         Seen { state: self.state, busy, parent, approved }
+    }
+
+    /// Whether later steps can use its outputs and artifacts.
+    pub fn has_results(&self) -> bool {
+        self.state == StepState::Succeeded || self.current_from.is_some()
+    }
+
+    pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
+        self.artifact.iter().chain(self.secondary.values())
     }
 
     /// The approval that the step waits for now.

@@ -2,20 +2,28 @@
 
 mod link;
 mod overview;
+mod requests;
 mod served;
+mod served_audit;
+mod served_control;
 mod served_links;
 mod served_overview;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 pub use towpath_core::approval::{Caller, Verdict};
-pub use towpath_core::record::CancelMode;
+pub use towpath_core::audit::{AuditEntry, Deed};
+pub use towpath_core::decide::freezes::Thawed;
+pub use towpath_core::decide::retry::Retried;
+pub use towpath_core::decide::rollback::{RollbackRun, RolledBack};
+pub use towpath_core::record::{CancelMode, Freeze, Override};
 use towpath_core::registration::Registration;
 pub use towpath_core::status::{RunSummary, Status};
 use towpath_core::task::RunId;
 
 pub use self::link::{LinkBallot, LinkLane, LinkPage, LinkState, Links, ShownFile};
-pub use self::overview::{Changes, HistoryPage, Place, Whereabouts};
+pub use self::overview::{AuditPage, AuditQuery, Changes, HistoryPage, Place, Whereabouts};
+pub use self::requests::{FreezeRequest, RollbackRequest, StartRequest};
 pub use crate::ports::LogPage;
 
 /// Acts for one [`Caller`], who is fixed when it is made.
@@ -52,6 +60,22 @@ pub trait Api: Send + Sync {
 
     /// Releases a revision by hand (the head, if none is named), and gives the new run's number.
     async fn start(&self, pipeline: &str, revision: Option<&str>) -> Result<u64, ApiError>;
+
+    /// As [`Api::start`], for some lanes only, or past what would hold them.
+    async fn start_with(&self, pipeline: &str, request: &StartRequest) -> Result<u64, ApiError>;
+
+    /// Runs failed steps again, with what they held up. `target` is a step, a lane or a stage.
+    async fn retry(&self, run: &RunId, target: Option<&str>) -> Result<Retried, ApiError>;
+
+    /// Makes the runs that take lanes back, and freezes those lanes.
+    async fn rollback(&self, pipeline: &str, request: &RollbackRequest) -> Result<RolledBack, ApiError>;
+
+    async fn freeze(&self, pipeline: &str, request: &FreezeRequest) -> Result<Freeze, ApiError>;
+
+    async fn unfreeze(&self, pipeline: &str, request: &FreezeRequest) -> Result<Thawed, ApiError>;
+
+    /// Who started, approved, overrode, froze and deployed what.
+    async fn audit(&self, pipeline: &str, query: &AuditQuery) -> Result<AuditPage, ApiError>;
 
     /// Wakes every run that has not ended, and gives their numbers.
     async fn resume(&self, pipeline: &str) -> Result<Vec<u64>, ApiError>;

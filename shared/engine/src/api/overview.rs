@@ -1,8 +1,10 @@
 //! What is where, and what happened.
 
 use serde::{Deserialize, Serialize};
-use towpath_core::record::{History, LaneRecord};
+use towpath_core::audit::AuditEntry;
+use towpath_core::record::{Freeze, History, LaneRecord};
 use towpath_core::registration::Commit;
+use towpath_core::time::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Whereabouts {
@@ -10,6 +12,8 @@ pub struct Whereabouts {
     pub lanes: Vec<Place>,
     /// The newest run, then the others that the lanes last got, newest first.
     pub runs: Vec<super::RunSummary>,
+    #[serde(default)]
+    pub freezes: Vec<Freeze>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +36,25 @@ pub struct Changes {
 pub struct HistoryPage {
     /// Oldest first.
     pub records: Vec<History>,
+    /// Where the next page begins, if there may be one.
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AuditQuery {
+    pub since: Option<Timestamp>,
+    /// Only what came before this.
+    pub until: Option<Timestamp>,
+    pub account: Option<String>,
+    pub newest_first: bool,
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuditPage {
+    /// May be empty though more pages follow.
+    pub entries: Vec<AuditEntry>,
     /// Where the next page begins, if there may be one.
     pub cursor: Option<String>,
 }

@@ -6,12 +6,13 @@ use async_trait::async_trait;
 use towpath_core::decide::votes::{self, Voter};
 use towpath_core::decide::{Refusal, asking, create, look};
 use towpath_core::record::{PipelineRecord, keys};
-use towpath_core::state::{Cause, ErrorReason};
+use towpath_core::state::ErrorReason;
 use towpath_core::task::{FaultKind, RunId};
 
 use super::{
-    Api, ApiError, Ballot, Caller, CancelMode, Changes, Decided, HistoryPage, LinkBallot, LinkPage, LogPage,
-    PipelineSummary, RunSummary, Status, StepLog, Whereabouts,
+    Api, ApiError, AuditPage, AuditQuery, Ballot, Caller, CancelMode, Changes, Decided, Freeze, FreezeRequest,
+    HistoryPage, LinkBallot, LinkPage, LogPage, PipelineSummary, Retried, RollbackRequest, RolledBack, RunSummary,
+    StartRequest, Status, StepLog, Thawed, Whereabouts,
 };
 use crate::{Engine, EngineError};
 
@@ -124,7 +125,10 @@ impl Api for Served {
         }
         let run = RunId { pipeline: pipeline.into(), number: run.unwrap_or(record.last_run) };
         let mut status = self.engine.status(&run).await?.ok_or_else(|| create::no_such_run(&run))?;
-        status.warnings.extend(trouble.filter(|_| run.number == record.last_run));
+        if run.number == record.last_run {
+            let freezes = self.engine.get(&keys::freezes(pipeline)).await?.unwrap_or_default();
+            status.warnings.extend(trouble.into_iter().chain(freezes.list.iter().map(Freeze::describe)));
+        }
         Ok(status)
     }
 
@@ -180,18 +184,39 @@ impl Api for Served {
     }
 
     async fn start(&self, pipeline: &str, revision: Option<&str>) -> Result<u64, ApiError> {
+        self.start_with(pipeline, &StartRequest { revision: revision.map(str::to_owned), ..Default::default() }).await
+    }
+
+    async fn start_with(&self, pipeline: &str, request: &StartRequest) -> Result<u64, ApiError> {
         let unregistered =
             || ApiError::NotFound(format!("{pipeline} has no source; attach one with `towpath register`"));
         let source = self.engine.get(&keys::registration(pipeline)).await?.ok_or_else(unregistered)?;
         self.may_operate(pipeline).await?;
-        let revision = match revision {
-            Some(revision) => Some(revision.to_owned()),
-            None => self.engine.ports.sources.head(&source).await.map_err(EngineError::Port)?,
-        };
-        let revision = revision
-            .ok_or_else(|| ApiError::NotFound(format!("the source of {pipeline} has no revision to release")))?;
-        let new = self.engine.fetch(&source, &revision, Cause::Manual, Some(self.caller.name().to_owned())).await?;
-        Ok(self.engine.create(&new).await?.number)
+        self.engine.start(&source, request, &self.caller).await
+    }
+
+    async fn retry(&self, run: &RunId, target: Option<&str>) -> Result<Retried, ApiError> {
+        self.engine.retry(run, target, &self.caller).await
+    }
+
+    async fn rollback(&self, pipeline: &str, request: &RollbackRequest) -> Result<RolledBack, ApiError> {
+        self.pipeline(pipeline).await?;
+        self.engine.rollback(pipeline, request, &self.caller).await
+    }
+
+    async fn freeze(&self, pipeline: &str, request: &FreezeRequest) -> Result<Freeze, ApiError> {
+        self.pipeline(pipeline).await?;
+        self.engine.freeze(pipeline, request, &self.caller).await
+    }
+
+    async fn unfreeze(&self, pipeline: &str, request: &FreezeRequest) -> Result<Thawed, ApiError> {
+        self.pipeline(pipeline).await?;
+        self.engine.unfreeze(pipeline, request, &self.caller).await
+    }
+
+    async fn audit(&self, pipeline: &str, query: &AuditQuery) -> Result<AuditPage, ApiError> {
+        self.pipeline(pipeline).await?;
+        Ok(self.engine.audit(pipeline, query).await?)
     }
 
     async fn resume(&self, pipeline: &str) -> Result<Vec<u64>, ApiError> {

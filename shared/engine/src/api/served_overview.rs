@@ -1,9 +1,10 @@
 //! What is where, and what happened, on the engine.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use towpath_core::decide::create;
-use towpath_core::plan::Concurrency;
+use towpath_core::plan::{Concurrency, Graph};
 use towpath_core::record::{Head, decode, keys};
 use towpath_core::task::RunId;
 
@@ -26,16 +27,22 @@ impl Engine {
         Ok(self.get_all(&ids).await?.into_iter().flatten().collect())
     }
 
-    pub(super) async fn whereabouts(&self, pipeline: &str, last_run: u64) -> Result<Whereabouts, EngineError> {
-        let mut plan = None;
+    /// A rollback's plan is an old one.
+    pub(super) async fn newest_plan(&self, pipeline: &str, last_run: u64) -> Result<Option<Arc<Graph>>, EngineError> {
         for number in (1..=last_run).rev() {
-            plan = self.heads(pipeline, vec![number]).await?.pop().and_then(|head| head.plan);
-            if plan.is_some() {
-                break;
+            let head = self.heads(pipeline, vec![number]).await?.pop().filter(|head| head.course.rollback.is_none());
+            if let Some(digest) = head.and_then(|head| head.plan) {
+                return self.plan(&digest).await.map(Some);
             }
         }
-        let Some(plan) = plan else { return Ok(Whereabouts::default()) };
-        let plan = self.plan(&plan).await?;
+        Ok(None)
+    }
+
+    pub(super) async fn whereabouts(&self, pipeline: &str, last_run: u64) -> Result<Whereabouts, EngineError> {
+        let freezes = self.get(&keys::freezes(pipeline)).await?.unwrap_or_default().list;
+        let Some(plan) = self.newest_plan(pipeline, last_run).await? else {
+            return Ok(Whereabouts { freezes, ..Whereabouts::default() });
+        };
         let kept: Vec<_> =
             (0..plan.lanes.len()).filter(|&lane| plan.stage_of(lane).concurrency != Concurrency::Parallel).collect();
         let ids: Vec<_> = kept.iter().map(|&lane| keys::lane(pipeline, &plan.lanes[lane].id)).collect();
@@ -49,7 +56,7 @@ impl Engine {
             record: record.unwrap_or_default(),
         });
         let runs = heads.iter().map(|head| RunSummary::new(head, self.is_attended(head)));
-        Ok(Whereabouts { lanes: places.collect(), runs: runs.collect() })
+        Ok(Whereabouts { lanes: places.collect(), runs: runs.collect(), freezes })
     }
 
     pub(super) async fn changes(&self, run: &RunId, since: u64) -> Result<Changes, ApiError> {
@@ -69,7 +76,8 @@ impl Engine {
         }
         let later = self.heads(&run.pipeline, (since + 1..=run.number).rev().take(MOST_COMMITS).collect()).await?;
         let mut seen = HashSet::from([from]);
-        let commits = later.into_iter().map(|head| head.commit).filter(|commit| seen.insert(commit.revision.clone()));
+        let later = later.into_iter().filter(|head| head.course.rollback.is_none());
+        let commits = later.map(|head| head.commit).filter(|commit| seen.insert(commit.revision.clone()));
         Ok(Changes { commits: commits.collect(), complete: false })
     }
 

@@ -3,6 +3,7 @@
 //! Everything here blocks, and holds names in memory but never a file's content. Both sides enforce
 //! the artifact limits, and refuse an entry or a link that leaves its root.
 
+mod hashing;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use towpath_core::limits;
 use towpath_core::state::{ErrorReason, FailReason};
 use towpath_core::task::Fault;
 
+pub use self::hashing::Hashing;
 pub use self::stack::Stack;
 pub use self::writer::Writer;
 

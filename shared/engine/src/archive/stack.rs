@@ -50,6 +50,16 @@ impl Stack {
         self.tree.find(path).map(|node| &node.entry)
     }
 
+    /// The entry of this very name, which may be a link.
+    pub fn entry(&self, name: &str) -> Option<&Entry> {
+        self.tree.nodes.get(name).map(|node| &node.entry)
+    }
+
+    /// Where `path` leads, through any links. Empty for the root.
+    pub fn real_path(&self, path: &str) -> Option<String> {
+        if let Resolved::Inside(name) = self.tree.resolve(path) { Some(name) } else { None }
+    }
+
     /// The folder that is alone at the root, if that is all there is.
     pub fn only_folder(&self) -> Option<&str> {
         let mut top = self.entries().filter(|entry| !entry.name.contains('/'));

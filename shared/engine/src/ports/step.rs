@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use towpath_core::plan::Step;
 use towpath_core::task::{ChangeSet, Fault, Move, Report, Task};
 use towpath_core::time::Span;
 
@@ -33,6 +34,11 @@ pub trait StepDriver: Send + Sync {
     /// How long [`Move::Start`] may take, and so how long its claim lasts.
     fn start_window(&self) -> Span {
         Span::minutes(1)
+    }
+
+    /// Whether this step, which the machine could also play by itself, goes to the real service.
+    fn goes_elsewhere(&self, _step: &Step) -> bool {
+        false
     }
 
     /// Works out what the step would change, and changes nothing. Called with the checkpoint that it

@@ -5,8 +5,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use towpath_core::task::RunId;
 use towpath_engine::api::{
-    Api, ApiError, Ballot, CancelMode, Changes, Decided, HistoryPage, LinkBallot, LinkPage, PipelineSummary,
-    RunSummary, Status, StepLog, Whereabouts,
+    Api, ApiError, AuditPage, AuditQuery, Ballot, CancelMode, Changes, Decided, Freeze, FreezeRequest, HistoryPage,
+    LinkBallot, LinkPage, PipelineSummary, Retried, RollbackRequest, RolledBack, RunSummary, StartRequest, Status,
+    StepLog, Thawed, Whereabouts,
 };
 
 use super::doctor::{self, Check, Survey};
@@ -130,6 +131,30 @@ impl<T: Transport> Api for Client<T> {
 
     async fn start(&self, pipeline: &str, revision: Option<&str>) -> Result<u64, ApiError> {
         self.call(Call::Start { pipeline: pipeline.to_owned(), revision: revision.map(str::to_owned) }).await
+    }
+
+    async fn start_with(&self, pipeline: &str, request: &StartRequest) -> Result<u64, ApiError> {
+        self.call(Call::StartWith { pipeline: pipeline.to_owned(), request: request.clone() }).await
+    }
+
+    async fn retry(&self, run: &RunId, target: Option<&str>) -> Result<Retried, ApiError> {
+        self.call(Call::Retry { run: run.clone(), target: target.map(str::to_owned) }).await
+    }
+
+    async fn rollback(&self, pipeline: &str, request: &RollbackRequest) -> Result<RolledBack, ApiError> {
+        self.call(Call::Rollback { pipeline: pipeline.to_owned(), request: request.clone() }).await
+    }
+
+    async fn freeze(&self, pipeline: &str, request: &FreezeRequest) -> Result<Freeze, ApiError> {
+        self.call(Call::Freeze { pipeline: pipeline.to_owned(), request: request.clone() }).await
+    }
+
+    async fn unfreeze(&self, pipeline: &str, request: &FreezeRequest) -> Result<Thawed, ApiError> {
+        self.call(Call::Unfreeze { pipeline: pipeline.to_owned(), request: request.clone() }).await
+    }
+
+    async fn audit(&self, pipeline: &str, query: &AuditQuery) -> Result<AuditPage, ApiError> {
+        self.call(Call::Audit { pipeline: pipeline.to_owned(), query: query.clone() }).await
     }
 
     async fn resume(&self, pipeline: &str) -> Result<Vec<u64>, ApiError> {

@@ -9,7 +9,9 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 use towpath_core::task::RunId;
-use towpath_engine::api::{Ballot, CancelMode, LinkBallot, Status};
+use towpath_engine::api::{
+    AuditQuery, Ballot, CancelMode, FreezeRequest, LinkBallot, RollbackRequest, StartRequest, Status,
+};
 
 pub use self::client::{Client, Transport};
 pub use self::server::{doctor_router, router};
@@ -71,6 +73,31 @@ enum Call {
         pipeline: String,
         revision: Option<String>,
     },
+    /// Not fields of `Start`: an older installation would ignore those, and release everything.
+    StartWith {
+        pipeline: String,
+        request: StartRequest,
+    },
+    Retry {
+        run: RunId,
+        target: Option<String>,
+    },
+    Rollback {
+        pipeline: String,
+        request: RollbackRequest,
+    },
+    Freeze {
+        pipeline: String,
+        request: FreezeRequest,
+    },
+    Unfreeze {
+        pipeline: String,
+        request: FreezeRequest,
+    },
+    Audit {
+        pipeline: String,
+        query: AuditQuery,
+    },
     Resume {
         pipeline: String,
     },
@@ -88,6 +115,7 @@ impl Call {
                 | Call::Whereabouts { .. }
                 | Call::Changes { .. }
                 | Call::Approvals { .. }
+                | Call::Audit { .. }
         )
     }
 }

@@ -78,6 +78,12 @@ async fn answer(api: &dyn Api, call: Call) -> Result<Response, ApiError> {
         Call::Decide { run, ballot } => json(api.decide(&run, &ballot).await?),
         Call::Cancel { run, mode } => json(api.cancel(&run, mode).await?),
         Call::Start { pipeline, revision } => json(api.start(&pipeline, revision.as_deref()).await?),
+        Call::StartWith { pipeline, request } => json(api.start_with(&pipeline, &request).await?),
+        Call::Retry { run, target } => json(api.retry(&run, target.as_deref()).await?),
+        Call::Rollback { pipeline, request } => json(api.rollback(&pipeline, &request).await?),
+        Call::Freeze { pipeline, request } => json(api.freeze(&pipeline, &request).await?),
+        Call::Unfreeze { pipeline, request } => json(api.unfreeze(&pipeline, &request).await?),
+        Call::Audit { pipeline, query } => json(api.audit(&pipeline, &query).await?),
         Call::Resume { pipeline } => json(api.resume(&pipeline).await?),
     })
 }

@@ -9,8 +9,9 @@ use towpath_core::state::{Cause, RunState, StepState, WaitReason};
 use towpath_core::status::{Counts, StepStatus};
 use towpath_core::time::Timestamp;
 use towpath_engine::api::{
-    Api, ApiError, Caller, Changes, Decided, HistoryPage, LinkLane, LinkPage, LinkState, LogPage, PipelineSummary,
-    RunSummary, ShownFile, StepLog, Verdict, Whereabouts,
+    Api, ApiError, AuditEntry, AuditPage, Caller, Changes, Decided, Freeze, HistoryPage, LinkLane, LinkPage, LinkState,
+    LogPage, Override, PipelineSummary, Retried, RolledBack, RunSummary, ShownFile, StepLog, Thawed, Verdict,
+    Whereabouts,
 };
 
 use super::*;
@@ -31,6 +32,11 @@ fn summary(run: u64) -> RunSummary {
         started: Timestamp(0),
         since: Timestamp(0),
         message: String::new(),
+        rollback_to: Some(3),
+        rollbacks: vec![9],
+        retries: 1,
+        overrides: [Override::Bake].into(),
+        reason: None,
     }
 }
 
@@ -58,6 +64,7 @@ impl Api for Echo {
             message: String::new(),
             outputs: [("QUOTES".to_owned(), "\"".repeat(4_000))].into(),
             approvable: false,
+            current_from: Some(2),
         };
         let steps = (0..600).map(step).collect();
         Ok(Status {
@@ -79,7 +86,7 @@ impl Api for Echo {
     }
 
     async fn whereabouts(&self, pipeline: &str) -> Result<Whereabouts, ApiError> {
-        Ok(Whereabouts { lanes: Vec::new(), runs: vec![summary(pipeline.len() as u64)] })
+        Ok(Whereabouts { lanes: Vec::new(), runs: vec![summary(pipeline.len() as u64)], freezes: Vec::new() })
     }
 
     async fn changes(&self, run: &RunId, since: u64) -> Result<Changes, ApiError> {
@@ -120,6 +127,30 @@ impl Api for Echo {
 
     async fn start(&self, pipeline: &str, revision: Option<&str>) -> Result<u64, ApiError> {
         Err(ApiError::NotFound(format!("{pipeline} {revision:?}")))
+    }
+
+    async fn start_with(&self, pipeline: &str, request: &StartRequest) -> Result<u64, ApiError> {
+        Err(ApiError::Refused(format!("start_with {pipeline} {request:?}")))
+    }
+
+    async fn retry(&self, run: &RunId, target: Option<&str>) -> Result<Retried, ApiError> {
+        Ok(Retried { steps: vec![format!("{run} {target:?}")], left: Vec::new() })
+    }
+
+    async fn rollback(&self, pipeline: &str, request: &RollbackRequest) -> Result<RolledBack, ApiError> {
+        Err(ApiError::Refused(format!("rollback {pipeline} {request:?}")))
+    }
+
+    async fn freeze(&self, pipeline: &str, request: &FreezeRequest) -> Result<Freeze, ApiError> {
+        Err(ApiError::Refused(format!("freeze {pipeline} {request:?}")))
+    }
+
+    async fn unfreeze(&self, pipeline: &str, request: &FreezeRequest) -> Result<Thawed, ApiError> {
+        Err(ApiError::Refused(format!("unfreeze {pipeline} {request:?}")))
+    }
+
+    async fn audit(&self, pipeline: &str, query: &AuditQuery) -> Result<AuditPage, ApiError> {
+        Ok(AuditPage { entries: vec![AuditEntry::default()], cursor: Some(format!("{pipeline} {query:?}")) })
     }
 
     async fn resume(&self, pipeline: &str) -> Result<Vec<u64>, ApiError> {
@@ -164,6 +195,22 @@ async fn every_verb_answers_over_http_as_it_does_in_process() {
         assert_eq!(far.cancel(&run, mode).await, near.cancel(&run, mode).await);
     }
     assert_eq!(far.start("shop", Some("9f2c")).await, near.start("shop", Some("9f2c")).await);
+    let (lane, reason) = ("prod".to_owned(), Some("why".to_owned()));
+    let start = StartRequest {
+        only: vec![lane.clone()],
+        overrides: [Override::Freeze].into(),
+        reason: reason.clone(),
+        revision: None,
+    };
+    assert_eq!(far.start_with("shop", &start).await, near.start_with("shop", &start).await);
+    assert_eq!(far.retry(&run, Some("prod")).await, near.retry(&run, Some("prod")).await);
+    let back = RollbackRequest { lane: lane.clone(), to: Some(3), reason: reason.clone() };
+    assert_eq!(far.rollback("shop", &back).await, near.rollback("shop", &back).await);
+    let freeze = FreezeRequest { lane: Some(lane), reason };
+    assert_eq!(far.freeze("shop", &freeze).await, near.freeze("shop", &freeze).await);
+    assert_eq!(far.unfreeze("shop", &freeze).await, near.unfreeze("shop", &freeze).await);
+    let query = AuditQuery { since: Some(Timestamp(5)), account: Some("1".into()), ..AuditQuery::default() };
+    assert_eq!(far.audit("shop", &query).await, near.audit("shop", &query).await);
     assert_eq!(far.resume("shop").await, near.resume("shop").await);
 }
 

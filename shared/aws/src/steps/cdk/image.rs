@@ -3,8 +3,6 @@
 //! CodeBuild builds the image and hands it back as files, holding no credentials for any registry.
 //! The files are kept as a blob, and every repository gets those, so all get the same digest.
 
-use std::io::{self, Write};
-
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -13,7 +11,7 @@ use towpath_core::kinds::Runner;
 use towpath_core::state::FailReason;
 use towpath_core::task::{Artifact, Fault, Move, Progress, Report, Success, Task, pipeline_prefix};
 use towpath_core::time::Span;
-use towpath_engine::archive::{Kind, Stack};
+use towpath_engine::archive::{Hashing, Kind, Stack};
 use towpath_engine::ports::{Host, LogPage, System};
 
 use super::registry::{Repository, SAVED};
@@ -85,24 +83,15 @@ async fn begin(services: &Services, task: &Task, asset: &ImageAsset, runner: &Ru
 /// A digest of all that goes into the build. The asset's own hash is only the commit's word, and a
 /// later run must not release what another commit built under it.
 fn identity(recipe: &str, files: Stack, folder: &str) -> Result<String, Fault> {
-    struct Hashing(Sha256);
-    impl Write for Hashing {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0.update(bytes);
-            Ok(bytes.len())
-        }
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
     let mut context = files.enter(folder).map_err(damaged)?;
-    let mut hashing = Hashing(Sha256::new_with_prefix(recipe));
+    let mut hashing = Hashing::default();
+    hashing.add(recipe);
     for entry in context.entries().cloned().collect::<Vec<_>>() {
         let link = if let Kind::Link { target } = &entry.kind { Some(target) } else { None };
-        hashing.0.update(json!([entry.name, entry.mode, entry.size, link]).to_string());
+        hashing.add(json!([entry.name, entry.mode, entry.size, link]).to_string());
         context.copy(&entry.name, &mut hashing).map_err(damaged)?;
     }
-    Ok(hex::encode(hashing.0.finalize()))
+    Ok(hashing.finish())
 }
 
 /// The task in whose name every lane of the run starts, finds and follows one build.

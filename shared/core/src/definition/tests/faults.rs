@@ -49,17 +49,6 @@ stages:
 }
 
 #[test]
-fn keys_that_do_not_work_yet_are_refused_as_such() {
-    assert_fault(&format!("paths: [a]\n{}", with_steps("run: x")), "`paths` is not supported yet");
-    for key in ["paths", "window", "on-failure"] {
-        assert_fault(
-            &format!("stages: {{s: {{{key}: x, steps: [run: x]}}}}"),
-            &format!("`{key}` is not supported yet"),
-        );
-    }
-}
-
-#[test]
 fn faults_of_stages_say_what_to_change() {
     let cases = [
         ("stages:", "`stages` is empty"),

@@ -1,6 +1,7 @@
 mod faults;
 mod limits;
 mod order;
+mod pace;
 mod plans;
 mod protocol;
 

@@ -1,0 +1,106 @@
+//! `paths`: skipping a lane that already holds what this run would give it.
+
+use serde_json::{Value, json};
+
+use super::run::Run;
+use crate::plan::{Input, LaneIx, Part, StepIx, Template};
+use crate::record::{LaneRecord, Released, StepRecord, digest, keys};
+use crate::registration::short_revision;
+use crate::state::{SkipReason, StepState};
+
+impl Run<'_, '_> {
+    /// For a lane whose needs have ended. It names steps, since indexes move when the file changes.
+    pub(super) fn fingerprint(&mut self, lane: LaneIx) -> Option<String> {
+        let plan = self.plan.clone();
+        let files = plan.lanes[lane].files.as_ref().filter(|_| self.head.course.rollback.is_none())?;
+        let steps: Vec<Value> = plan.lanes[lane].steps.clone().map(|step| self.resolved(step)).collect();
+        Some(digest(json!([files, plan.environment_of(lane), steps]).to_string()))
+    }
+
+    fn resolved(&mut self, step: StepIx) -> Value {
+        let plan = self.plan.clone();
+        let step = &plan.steps[step];
+        let needs: Vec<_> = step.needs.iter().map(|&need| &plan.steps[need].name).collect();
+        let inputs: Vec<_> = step.input.iter().map(|input| self.input_content(step.lane, input)).collect();
+        let texts: Vec<_> = step.templates().map(|template| self.filled(step.lane, template)).collect();
+        let env: Vec<_> = step.env.iter().map(|(name, value)| (name, value.map(|_| ()))).collect();
+        let holes: Vec<_> = step.settings.holes.keys().collect();
+        let manner = (step.timeout, step.retries, step.self_update, step.condition.is_some());
+        json!([step.name, step.kind, step.settings.fixed, needs, inputs, env, holes, texts, manner])
+    }
+
+    /// An artifact whose content is not known stands for itself, which can only cost a needless run.
+    fn input_content(&mut self, lane: LaneIx, input: &Input) -> Value {
+        match input {
+            Input::Source => Value::Null,
+            Input::Step { step, secondary } if self.plan.steps[*step].lane == lane => {
+                json!([self.plan.steps[*step].name, secondary])
+            }
+            Input::Step { step, secondary } => {
+                let step = self.step(*step);
+                let artifact = secondary.as_ref().map_or(step.artifact.as_ref(), |name| step.secondary.get(name));
+                json!({"content": artifact.map(|artifact| step.contents.get(&artifact.key).unwrap_or(&artifact.key))})
+            }
+        }
+    }
+
+    fn filled(&mut self, lane: LaneIx, template: &Template) -> Vec<Value> {
+        let parts = template.0.iter().map(|part| match part {
+            Part::Output { step, key } if self.plan.steps[*step].lane == lane => {
+                json!([self.plan.steps[*step].name, key])
+            }
+            Part::Output { step, key } => json!({"output": self.step(*step).outputs.get(key)}),
+            other => json!(other),
+        });
+        parts.collect()
+    }
+
+    /// The lane's fingerprint, unless this run must go through the lane whatever it holds.
+    fn comparable(&mut self, lane: LaneIx) -> Option<String> {
+        let repeats = self.head.restarts > 0 && !self.head.updated;
+        let progress = self.lane(lane);
+        progress.fingerprint.filter(|_| !(self.head.course.all || repeats || progress.begun || progress.touched))
+    }
+
+    /// Whether it is worth waiting for the lane's turn before anyone is asked anything.
+    pub(super) fn may_be_unchanged(&mut self, lane: LaneIx) -> bool {
+        self.comparable(lane).is_some_and(|fingerprint| {
+            self.shared_lane(lane).is_getting(&fingerprint) || self.unchanged_since(lane).is_some()
+        })
+    }
+
+    /// The success that the lane holds, if this run would give it the same and all that it made is still there.
+    pub(super) fn unchanged_since(&mut self, lane: LaneIx) -> Option<Released> {
+        let fingerprint = self.comparable(lane)?;
+        let record: LaneRecord = self.shared_lane(lane);
+        let last = record.holds(&fingerprint)?;
+        // Gathered before any is judged, so that one round trip loads them all.
+        let steps: Vec<_> = self.plan.lanes[lane].steps.clone().map(|step| self.step_of_run(last.run, step)).collect();
+        let artifacts = steps.iter().flat_map(StepRecord::artifacts);
+        let gone = artifacts.filter(|artifact| !self.draft.blob_exists(&artifact.key)).count();
+        (gone == 0 && steps.iter().all(|step| step.state == StepState::Succeeded)).then(|| last.clone())
+    }
+
+    /// For a lane that this run has just taken.
+    pub(super) fn skip_unchanged(&mut self, lane: LaneIx, last: &Released) {
+        self.head.borrowed.insert(last.run);
+        self.change_lane(lane, |progress| progress.current_from = Some(last.run));
+        let message = format!("it is current from run {} ({})", last.run, short_revision(&last.revision));
+        self.close_lane(lane, StepState::Skipped(SkipReason::Unchanged), message);
+    }
+
+    /// For a step that is about to end as `Unchanged`: hands on what it made in the run that its lane is current from.
+    pub(super) fn reuse(&mut self, step: &mut StepRecord) {
+        let Some(run) = self.lane(self.lane_of(step.at)).current_from else { return };
+        let StepRecord { outputs, artifact, secondary, contents, .. } = self.step_of_run(run, step.at.step);
+        (step.outputs, step.artifact, step.secondary, step.contents) = (outputs, artifact, secondary, contents);
+        step.current_from = Some(run);
+    }
+
+    /// The step with the same id in another run.
+    pub(super) fn step_of_run(&mut self, run: u64, step: StepIx) -> StepRecord {
+        let id = self.plan.steps[step].id.clone();
+        let stored = self.draft.peek(&keys::step(&self.sibling(run), &id));
+        stored.unwrap_or_else(|| StepRecord { id, ..StepRecord::default() })
+    }
+}

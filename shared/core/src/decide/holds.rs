@@ -1,0 +1,94 @@
+//! Windows and freezes: what keeps a lane from beginning, or from going on after an approval.
+
+use super::run::Run;
+use crate::plan::LaneIx;
+use crate::record::{LaneWork, Override, Wait, Work, keys};
+use crate::state::WaitReason;
+use crate::time::{Span, Timestamp};
+use crate::wake::Wake;
+
+/// The longest that a queue delays a message. Further from an opening, the sweep comes first.
+const NEAR: Span = Span::minutes(15);
+
+pub(super) struct Hold {
+    pub wait: Wait,
+    /// None for a freeze.
+    pub until: Option<Timestamp>,
+}
+
+impl Hold {
+    fn is_passed_by(&self) -> Override {
+        if self.until.is_some() { Override::Window } else { Override::Freeze }
+    }
+}
+
+impl Run<'_, '_> {
+    /// Those in force, whether or not this run may pass them.
+    fn holds(&mut self, lane: LaneIx) -> Vec<Hold> {
+        let freezes = self.draft.get(&keys::freezes(&self.head.run.pipeline)).unwrap_or_default();
+        let hold = |reason, message, until| Hold { wait: Wait { reason, ahead: None, message }, until };
+        let frozen = freezes.over(&self.plan.lanes[lane].id).map(|it| hold(WaitReason::Frozen, it.describe(), None));
+        let stage = self.plan.stage_of(lane);
+        let closed = stage.window.as_ref().and_then(|window| {
+            let opens = window.closed_until(self.draft.now)?;
+            let message = format!("the window of {} opens on {}", stage.name, window.wall_time(opens));
+            Some(hold(WaitReason::Window, message, Some(opens)))
+        });
+        frozen.into_iter().chain(closed).collect()
+    }
+
+    pub(super) fn hold(&mut self, lane: LaneIx) -> Option<Hold> {
+        self.holds(lane).into_iter().find(|hold| !self.head.course.passes(hold.is_passed_by()))
+    }
+
+    /// A hotfix must not wait in line behind the runs that what it overrides is holding.
+    pub(super) fn is_urgent(&mut self, lane: LaneIx) -> bool {
+        let course = &self.head.course;
+        course.rollback.is_some()
+            || (!course.overrides.is_empty() && !self.holds(lane).is_empty() && self.hold(lane).is_none())
+    }
+
+    pub(super) fn pause(&mut self, lane: LaneIx, hold: Hold) {
+        let serial = self.freezes_serial();
+        let paused = &mut self.head.paused;
+        paused.lanes.insert(lane);
+        paused.until = paused.until.into_iter().chain(hold.until).min();
+        paused.freezes = serial;
+        self.change_lane(lane, |progress| progress.wait = Some(hold.wait));
+    }
+
+    /// For a lane that has begun. Starts the steps that were paused, or pauses the lane.
+    pub(super) fn go_on(&mut self, lane: LaneIx) -> bool {
+        if let Some(hold) = self.hold(lane) {
+            self.pause(lane, hold);
+            return false;
+        }
+        self.start_queue(lane);
+        true
+    }
+
+    /// Needs no mail, so that one commit can lift a freeze for any number of runs.
+    pub(super) fn unpause_if_due(&mut self) {
+        if self.head.paused.lanes.is_empty() {
+            return;
+        }
+        let has_opened = self.head.paused.until.is_some_and(|until| until <= self.draft.now);
+        if self.freezes_serial() != self.head.paused.freezes || has_opened {
+            let lanes = std::mem::take(&mut self.head.paused).lanes;
+            self.head.todo.insert(0, Work::EachLane { lanes, what: LaneWork::Reconsider });
+        }
+    }
+
+    /// `set_before`: the opening as it was when this round began. Not every wake-up sets the timer
+    /// again, or timers that come early would multiply.
+    pub(super) fn wake_at_opening(&mut self, set_before: Option<Timestamp>, is_idle: bool) {
+        let Some(until) = self.head.paused.until.filter(|_| !self.head.paused.lanes.is_empty()) else { return };
+        if set_before != Some(until) || (is_idle && until - self.draft.now <= NEAR) {
+            self.draft.wake(Wake::Run { run: self.head.run.clone() }, until);
+        }
+    }
+
+    fn freezes_serial(&mut self) -> u64 {
+        self.draft.peek(&keys::freezes(&self.head.run.pipeline)).map_or(0, |freezes| freezes.serial)
+    }
+}

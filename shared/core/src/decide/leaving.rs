@@ -1,0 +1,103 @@
+//! Leaving a lane: what it now holds, who hears of that, and the record of it.
+
+use std::collections::BTreeSet;
+
+use super::journal;
+use super::run::Run;
+use crate::audit::{AuditEntry, Deed};
+use crate::plan::{Concurrency, LaneIx};
+use crate::record::{LaneProgress, Outcome, Released, Work};
+
+impl Run<'_, '_> {
+    /// For a lane whose steps have all ended.
+    pub(super) fn leave(&mut self, lane: LaneIx, progress: &LaneProgress) {
+        self.head.paused.lanes.remove(lane);
+        if progress.begun || (progress.touched && progress.outcome == Outcome::Passed) {
+            self.audit_lane(lane, progress);
+        }
+        if self.must_roll_back(lane, progress) {
+            return self.push(Work::RollBack { lane });
+        }
+        if progress.outcome == Outcome::Passed
+            && !progress.lacked_aws
+            && self.concurrency(lane) != Concurrency::Parallel
+        {
+            self.note_success(lane, progress);
+        }
+        self.give_up(lane);
+    }
+
+    fn note_success(&mut self, lane: LaneIx, progress: &LaneProgress) {
+        let (me, only_asks) = (self.number(), self.plan.only_asks(lane));
+        let has_run = progress.begun || progress.touched;
+        let rollback = self.rollback_to();
+        let fingerprint = progress.fingerprint.clone().filter(|_| !progress.cut_short);
+        let mine =
+            Released { run: me, revision: self.head.commit.revision.clone(), at: Some(self.draft.now), fingerprint };
+        self.change_shared_lane(lane, |record| match (rollback, record.last_success.clone()) {
+            (Some(to), Some(last)) if progress.begun && last.run == to => {
+                record.succeed(Released { at: mine.at, ..last })
+            }
+            (None, _) if has_run && record.mark == me && record.undone < me => record.succeed(mine),
+            (None, last) if only_asks && record.approved == me && last.as_ref().is_none_or(|last| last.run <= me) => {
+                record.last_success = Some(mine);
+            }
+            _ => {}
+        });
+    }
+
+    /// Frees the slot, and the lane unless a second pass may need it.
+    pub(super) fn give_up(&mut self, lane: LaneIx) {
+        self.free_slot(lane);
+        if self.concurrency(lane) == Concurrency::Parallel {
+            return;
+        }
+        if self.shared_lane(lane).holder == Some(self.number()) && self.may_restart() {
+            self.head.held.insert(lane);
+        } else {
+            self.release(lane);
+        }
+    }
+
+    pub(super) fn release(&mut self, lane: LaneIx) {
+        let me = self.number();
+        self.head.held.remove(lane);
+        let record = self.change_shared_lane(lane, |record| {
+            record.holder.take_if(|holder| *holder == me);
+            for line in [&mut record.waiting, &mut record.urgent, &mut record.paused, &mut record.asking] {
+                line.remove(&me);
+            }
+            record.clone()
+        });
+        let waiting = &record.waiting;
+        let next: Vec<u64> = match self.concurrency(lane) {
+            Concurrency::Queue => waiting.first().into_iter().chain(waiting.range(me..).next()).copied().collect(),
+            _ => waiting.iter().copied().collect(),
+        };
+        // A paused run may now be superseded, or have nothing left to change.
+        let paused = record.paused.iter().filter(|_| self.lane(lane).begun).copied().collect::<Vec<_>>();
+        self.tell(next.into_iter().chain(record.urgent).chain(paused), self.lane_mail(lane));
+    }
+
+    fn audit_lane(&mut self, lane: LaneIx, progress: &LaneProgress) {
+        let result = match progress.outcome {
+            Outcome::Passed if progress.lacked_aws => "incomplete",
+            Outcome::Passed => "succeeded",
+            Outcome::Superseded => "superseded",
+            Outcome::Cancelled => "cancelled",
+            Outcome::Excused | Outcome::Blocked | Outcome::Failed | Outcome::Vetoed => "failed",
+        };
+        let approvers: &BTreeSet<_> =
+            if progress.approvers.is_empty() { &self.head.approvers } else { &progress.approvers };
+        let id = &self.plan.lanes[lane].id;
+        let entry = AuditEntry {
+            target: Some(id.clone()),
+            accounts: self.plan.accounts_of([lane]),
+            region: self.plan.environment_of(lane).and_then(|environment| environment.region.clone()),
+            result: Some(result.to_owned()),
+            approvers: approvers.clone(),
+            ..AuditEntry::of(&self.head, Deed::Deployed, self.draft.now)
+        };
+        journal::audit(self.draft, &self.head, &format!("2#{id}"), vec![entry]);
+    }
+}

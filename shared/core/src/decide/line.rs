@@ -1,0 +1,96 @@
+//! The line at a lane: who is ahead of this run, and its own place there.
+
+use super::holds::Hold;
+use super::run::Run;
+use crate::plan::{Concurrency, LaneIx};
+use crate::record::{LaneRecord, Wait, keys};
+use crate::state::WaitReason;
+
+impl Run<'_, '_> {
+    /// Whether the lane is free.
+    pub(super) fn join_line(&mut self, lane: LaneIx) -> bool {
+        let (me, urgent) = (self.number(), self.is_urgent(lane));
+        self.change_shared_lane(lane, |record| {
+            record.paused.remove(&me);
+            record.waiting.insert(me);
+            record.urgent.extend(urgent.then_some(me));
+            record.holder.is_none()
+        })
+    }
+
+    /// As [`Run::release`], but its approvals in the lane stay known.
+    pub(super) fn step_out_of_line(&mut self, lane: LaneIx) {
+        let (me, record) = (self.number(), self.shared_lane(lane));
+        if record.holder == Some(me) || record.waiting.contains(&me) || record.paused.contains(&me) {
+            self.release(lane);
+            self.change_shared_lane(lane, |after| after.asking = record.asking);
+        }
+    }
+
+    /// An approval may have kept the lane for this run, which now has no use for it.
+    pub(super) fn pause_in_line(&mut self, lane: LaneIx, hold: Hold) {
+        self.pause(lane, hold);
+        self.free_slot(lane);
+        if self.concurrency(lane) == Concurrency::Parallel {
+            return;
+        }
+        let me = self.number();
+        if !self.head.held.contains(lane) && !self.shared_lane(lane).paused.contains(&me) {
+            self.step_out_of_line(lane);
+        }
+        self.change_shared_lane(lane, |record| record.paused.insert(me));
+    }
+
+    pub(super) fn run_ahead(&mut self, lane: LaneIx, record: &LaneRecord) -> Option<u64> {
+        let me = self.number();
+        if record.holder == Some(me) {
+            return None;
+        } else if record.urgent.contains(&me) || self.is_urgent(lane) {
+            return record.holder.or(record.urgent.range(..me).next().copied());
+        } else if let Some(&urgent) = record.urgent.first() {
+            return record.holder.or(Some(urgent));
+        } else if self.concurrency(lane) == Concurrency::Queue {
+            return self.older_run_that_can_reach(lane).or(record.holder);
+        }
+        record.holder.or_else(|| {
+            // Paused runs count, or the first to wake when a window opens would go before a newer one.
+            let mut rivals = &record.waiting | &record.paused;
+            rivals.insert(me);
+            rivals.retain(|&run| run >= record.mark);
+            if rivals.len() == 1 {
+                return None;
+            }
+            // Were it always the newest, each run could lose some lane of a wide stage to the next,
+            // and none would ever get past it.
+            let intact = self.shared_stage(self.plan.lanes[lane].stage).intact;
+            let first = rivals.intersection(&intact).next().or(rivals.last());
+            first.copied().filter(|&first| first != me)
+        })
+    }
+
+    /// The nearest one, which tells the next in line when it leaves.
+    fn older_run_that_can_reach(&mut self, lane: LaneIx) -> Option<u64> {
+        let id = self.plan.lanes[lane].id.clone();
+        let active = self.draft.peek(&keys::pipeline(&self.head.run.pipeline)).unwrap_or_default().active;
+        let nearest = active.range(..self.number()).rev().copied().find(|&older| {
+            let older = self.sibling(older);
+            let Some(mut older) = Run::open(self.draft, &older) else { return false };
+            let lane = older.plan.lane_named(&id).filter(|&lane| older.head.course.covers(&older.plan, lane));
+            lane.is_some_and(|lane| !older.lane(lane).ended)
+        })?;
+        // If it leaves before this run is in line, it tells nobody, so the commit must notice.
+        self.draft.get(&keys::lane_progress(&self.sibling(nearest), &id));
+        Some(nearest)
+    }
+
+    pub(super) fn wait_for_turn(&mut self, lane: LaneIx, ahead: u64) {
+        let is_free = self.join_line(lane);
+        let message = format!("{} is ahead in {}", self.name_run(ahead), self.plan.lanes[lane].id);
+        let wait = Some(Wait { reason: WaitReason::Turn, ahead: Some(ahead), message });
+        let before = self.change_lane(lane, |progress| std::mem::replace(&mut progress.wait, wait.clone()));
+        // It may have to yield, or may not know yet that it is first in line.
+        if (is_free || before != wait) && (self.concurrency(lane) == Concurrency::Latest || self.is_urgent(lane)) {
+            self.tell([ahead], self.lane_mail(lane));
+        }
+    }
+}

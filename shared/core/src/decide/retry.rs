@@ -1,0 +1,112 @@
+//! Asking for a run's failed steps again.
+
+use serde::{Deserialize, Serialize};
+
+use super::create::{may_operate, no_such_run, tidy_name};
+use super::run::Run;
+use super::{Draft, Refusal, journal};
+use crate::approval::Caller;
+use crate::audit::{AuditEntry, Deed};
+use crate::plan::{Concurrency, LaneIx};
+use crate::record::{HistoryEntry, IndexSet, StepRecord, Work, is_within, keys};
+use crate::state::{RunState, SkipReason, StepState};
+use crate::task::RunId;
+use crate::text::some_of;
+use crate::wake::Wake;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retried {
+    pub steps: Vec<String>,
+    /// A sentence on each lane that stays failed.
+    pub left: Vec<String>,
+}
+
+/// `steps`: every step record of the run. `target` is a step, a lane or a stage.
+pub fn retry(
+    draft: &mut Draft,
+    id: &RunId,
+    steps: &[StepRecord],
+    target: Option<&str>,
+    caller: &Caller,
+) -> Result<Retried, Refusal> {
+    may_operate(draft, &id.pipeline, caller)?;
+    draft.peek(&keys::head(id)).ok_or_else(|| no_such_run(id))?;
+    let never_began = || Refusal::TooLate(format!("{id} could not start; repair the pipeline file and release again"));
+    let mut run = Run::open(draft, id).ok_or_else(never_began)?;
+    if run.head.cancel.is_some() {
+        return Err(Refusal::TooLate(format!(
+            "{id} was cancelled; `towpath start --revision` releases its commit again"
+        )));
+    }
+    let (mut chosen, mut retried) = (IndexSet::default(), Retried::default());
+    for step in run.failed_steps(steps, target)? {
+        match run.obstacle(run.lane_of(step.at)) {
+            Some(why) => retried.left.extend((retried.left.last() != Some(&why)).then_some(why)),
+            None => {
+                chosen.insert(step.at.step);
+                retried.steps.push(step.id.clone());
+            }
+        }
+    }
+    if chosen.is_empty() {
+        let why = some_of(&retried.left, 5);
+        return Err(Refusal::TooLate(format!("{why}; `towpath start --revision` releases this commit as a new run")));
+    }
+    run.reopen(chosen, target, caller, &retried.steps);
+    Ok(retried)
+}
+
+impl Run<'_, '_> {
+    /// Those of the plan: a child's failure is its parent's.
+    fn failed_steps<'s>(&self, steps: &'s [StepRecord], target: Option<&str>) -> Result<Vec<&'s StepRecord>, Refusal> {
+        let is_failed = |step: &&StepRecord| {
+            step.pass == self.head.restarts
+                && step.at.child.is_none()
+                && matches!(step.folded.state, StepState::Failed(_))
+        };
+        let is_meant = |id: &str| target.is_none_or(|target| is_within(id, target) || is_within(target, id));
+        let (meant, others): (Vec<_>, Vec<_>) = steps.iter().filter(is_failed).partition(|step| is_meant(&step.id));
+        let (run, others) = (&self.head.run, others.iter().map(|step| &step.id).collect::<Vec<_>>());
+        let others = if others.is_empty() { String::new() } else { format!("; failed: {}", some_of(&others, 8)) };
+        match target {
+            _ if !meant.is_empty() => Ok(meant),
+            Some(target) if !self.plan.steps.iter().any(|step| is_meant(&step.id)) => {
+                Err(Refusal::NotFound(format!("{run} has no step, lane or stage {target}{others}")))
+            }
+            Some(target) => Err(Refusal::TooLate(format!("{target} has not failed in {run}{others}"))),
+            None => Err(Refusal::TooLate(format!("no step has failed in {run} ({})", self.head.state))),
+        }
+    }
+
+    /// Only spares a pointless retry. The lane's own rules judge again when it is taken.
+    fn obstacle(&mut self, lane: LaneIx) -> Option<String> {
+        if let Some((StepState::Skipped(SkipReason::Superseded), why)) = self.lane(lane).closing {
+            return Some(why);
+        }
+        let record = self.draft.peek(&keys::lane(&self.head.run.pipeline, &self.plan.lanes[lane].id));
+        self.bar(lane, &record.filter(|_| self.concurrency(lane) != Concurrency::Parallel)?)
+    }
+
+    fn reopen(&mut self, steps: IndexSet, target: Option<&str>, caller: &Caller, ids: &[String]) {
+        let (now, by, run) = (self.draft.now, tidy_name(caller), self.head.run.clone());
+        if self.head.state.has_ended() {
+            let mut pipeline = self.draft.peek(&keys::pipeline(&run.pipeline)).unwrap_or_default();
+            pipeline.active.insert(run.number);
+            self.draft.put(&keys::pipeline(&run.pipeline), &pipeline);
+            self.draft.effects.attend.push(run.clone());
+            (self.head.state, self.head.since, self.head.message) = (RunState::Running, now, String::new());
+        }
+        let accounts = self.plan.accounts_of(steps.iter().map(|step| self.plan.steps[step].lane));
+        // Last, so that it finds every earlier transition complete.
+        self.head.todo.insert(0, Work::Retry { steps });
+        self.head.retries += 1;
+        self.head.serial += 1;
+        self.draft.put(&keys::head(&run), &self.head);
+        let message = format!("{by} retries {}", some_of(ids, 5));
+        journal::write(self.draft, &self.head, vec![HistoryEntry::Run { state: self.head.state, message }]);
+        let entry = AuditEntry::of(&self.head, Deed::Retried, now);
+        let entry = AuditEntry { by: Some(by), target: target.map(str::to_owned), accounts, reason: None, ..entry };
+        journal::audit(self.draft, &self.head, "retry", vec![entry]);
+        self.draft.wake(Wake::Run { run }, now);
+    }
+}

@@ -1,0 +1,213 @@
+//! Rollbacks, by hand and by `on-failure`: each is a new run of some lanes of an earlier run's plan.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::create::{self, NewRun, may_operate, tidy_name, tidy_reason};
+use super::run::Run;
+use super::{Draft, Refusal, freezes};
+use crate::plan::LaneIx;
+use crate::record::{Course, Freeze, Head, IndexSet, LaneProgress, LaneRecord, Outcome, Rollback, digest, keys};
+use crate::state::{Cause, StepState};
+use crate::task::RunId;
+use crate::text::some_of;
+
+/// One commit makes them all, or none.
+const MOST_RUNS: usize = 15;
+const MOST_WARNINGS: usize = 20;
+
+pub struct Request<'a> {
+    /// Its `lane` names what to roll back.
+    pub freeze: freezes::Request<'a>,
+    /// The ids of the lanes within that which have a record.
+    pub lanes: &'a [String],
+    pub to: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RolledBack {
+    /// One for each run that lanes go back to.
+    pub runs: Vec<RollbackRun>,
+    /// A sentence on each lane of the stage that stays as it is.
+    pub left: Vec<String>,
+    pub freeze: Freeze,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RollbackRun {
+    pub run: u64,
+    pub to: u64,
+    pub revision: String,
+    pub lanes: Vec<String>,
+}
+
+/// A run that lanes go back to, and those lanes in its plan.
+struct Target {
+    head: Head,
+    rollback: Rollback,
+}
+
+pub fn roll_back(draft: &mut Draft, request: &Request) -> Result<RolledBack, Refusal> {
+    let freezes::Request { pipeline, caller, reason, .. } = request.freeze;
+    may_operate(draft, pipeline, caller)?;
+    freezes::check_room(draft, &request.freeze)?;
+    // A stage has more lanes than a commit has conditions. Each is judged again when the rollback takes it.
+    let records: Vec<_> = request.lanes.iter().map(|id| draft.peek(&keys::lane(pipeline, id))).collect();
+    let undoes = records.iter().flatten().filter_map(|record| Some(record.present()?.run)).max().unwrap_or(0);
+    let (mut targets, mut left) = (BTreeMap::<u64, Vec<String>>::new(), Vec::new());
+    for (id, record) in request.lanes.iter().zip(records) {
+        match choose(draft, request, id, &record.unwrap_or_default(), undoes) {
+            Ok(to) => targets.entry(to).or_default().push(id.clone()),
+            Err(why) => left.push(why),
+        }
+    }
+    let unchanged = |why: String| Refusal::TooLate(format!("{why}; nothing was changed"));
+    if targets.is_empty() {
+        return Err(unchanged(some_of(&left, 5)));
+    } else if targets.len() > MOST_RUNS {
+        return Err(unchanged(format!(
+            "its lanes would go back to {} different runs, so name single lanes",
+            targets.len()
+        )));
+    }
+    let found =
+        targets.iter().map(|(&to, lanes)| target(draft, RunId { pipeline: pipeline.into(), number: to }, lanes));
+    let found: Vec<_> = found.collect::<Vec<_>>().into_iter().collect::<Result<_, _>>().map_err(unchanged)?;
+    let mut runs = Vec::new();
+    for (Target { head, rollback }, (to, lanes)) in found.into_iter().zip(targets) {
+        let new = new_run(&head, Rollback { undoes, ..rollback }, Some(tidy_name(caller)), tidy_reason(reason));
+        runs.push(RollbackRun { run: create::create(draft, &new).number, to, revision: head.commit.revision, lanes });
+    }
+    let freeze = freezes::impose(draft, &request.freeze, runs.first().map(|first| first.run));
+    Ok(RolledBack { runs, left, freeze })
+}
+
+/// The run that one lane goes back to, or why it stays.
+fn choose(draft: &mut Draft, request: &Request, id: &str, record: &LaneRecord, newest: u64) -> Result<u64, String> {
+    let present = record.present().ok_or_else(|| format!("nothing has been deployed to {id}"))?;
+    let Some(to) = request.to else {
+        // A release that stopped half way through a stage must not take the other lanes back too.
+        if present.run < newest {
+            return Err(format!("{id} has run {}, not run {newest}", present.run));
+        }
+        let before = record.success_before().map(|success| success.run);
+        return before.ok_or_else(|| format!("{id} has no success before run {} to go back to", present.run));
+    };
+    let run = RunId { pipeline: request.freeze.pipeline.into(), number: to };
+    let to = draft.peek(&keys::lane_progress(&run, id)).and_then(|progress| progress.current_from).unwrap_or(to);
+    if present.whole && present.run == to {
+        return Err(format!("{id} already has run {to}"));
+    } else if record.successes().any(|success| success.run == to) {
+        return Ok(to);
+    }
+    let others = record.successes().filter(|success| success.run < present.run);
+    let others: Vec<_> = others.map(|success| success.run.to_string()).collect();
+    let choice = if others.is_empty() { "no run".to_owned() } else { format!("run {}", others.join(", ")) };
+    Err(format!(
+        "run {to} did not succeed in {id}, was rolled back there, or is too far back (it can go back to {choice})"
+    ))
+}
+
+/// Fails unless everything that the lanes used in that run is still there.
+fn target(draft: &mut Draft, to: RunId, ids: &[String]) -> Result<Target, String> {
+    let gone = |what: &str| format!("{} cannot go back to run {}, as {what} is gone", some_of(ids, 3), to.number);
+    let mut run = Run::open(draft, &to).ok_or_else(|| gone("that run"))?;
+    let plan = run.plan.clone();
+    let lanes: IndexSet =
+        ids.iter().map(|id| plan.lane_named(id)).collect::<Option<_>>().ok_or_else(|| gone("its lane"))?;
+    let first = lanes.next(0).ok_or_else(|| gone("its lane"))?;
+    if plan.only_asks(first) {
+        return Err(format!("{} only asks for approval, so there is nothing to roll back", plan.stage_of(first).name));
+    }
+    let missing: Vec<_> = lanes.iter().flat_map(|lane| run.missing_inputs(lane)).collect();
+    if let Some(what) = missing.first() {
+        return Err(gone(what));
+    }
+    let rollback = Rollback { to: to.number, undoes: 0, stage: plan.lanes[first].stage, lanes, automatic: false };
+    Ok(Target { head: run.head, rollback })
+}
+
+fn new_run(to: &Head, rollback: Rollback, starter: Option<String>, reason: Option<String>) -> NewRun {
+    NewRun {
+        pipeline: to.run.pipeline.clone(),
+        commit: to.commit.clone(),
+        cause: Cause::Rollback,
+        starter,
+        // Tokens also hold the run's number, so this need only differ between laptops.
+        nonce: digest(&to.nonce)[..32].to_owned(),
+        plan: to.plan.clone().ok_or_else(String::new),
+        source: to.source.clone(),
+        warnings: Vec::new(),
+        auto_approve: rollback.automatic,
+        course: Course { all: true, reason, rollback: Some(rollback), ..Course::default() },
+        only: Vec::new(),
+    }
+}
+
+impl Run<'_, '_> {
+    /// What the steps that ran in the lane took from outside it, and could not take again.
+    fn missing_inputs(&mut self, lane: LaneIx) -> Vec<String> {
+        let (plan, me) = (self.plan.clone(), self.number());
+        let mut missing = Vec::new();
+        for step in plan.lanes[lane].steps.clone() {
+            if self.step_of_run(me, step).state != StepState::Succeeded {
+                continue;
+            }
+            let step = &plan.steps[step];
+            if step.reads_source() && !self.draft.blob_exists(&self.head.source.key) {
+                missing.push("its source".to_owned());
+            }
+            for feeder in step.feeders().filter(|&feeder| plan.steps[feeder].lane != lane) {
+                let record = self.step_of_run(me, feeder);
+                let mut used = record.artifacts().filter(|_| step.works_in(feeder));
+                if !record.has_results() || used.any(|artifact| !self.draft.blob_exists(&artifact.key)) {
+                    missing.push(format!("what {} made", record.id));
+                }
+            }
+        }
+        missing
+    }
+
+    pub(super) fn must_roll_back(&self, lane: LaneIx, progress: &LaneProgress) -> bool {
+        let has_failed = matches!(progress.outcome, Outcome::Failed | Outcome::Vetoed);
+        has_failed && progress.begun && self.plan.stage_of(lane).rolls_back && self.head.course.rollback.is_none()
+    }
+
+    /// For a failed lane that this run still holds. The rollback gets the lane and its slot straight from this
+    /// run, so that nobody comes between.
+    pub(super) fn roll_back_failure(&mut self, lane: LaneIx) {
+        let (me, id) = (self.number(), self.plan.lanes[lane].id.clone());
+        let earlier = self.shared_lane(lane).success_before().map(|success| self.sibling(success.run));
+        let earlier = earlier.ok_or_else(|| "it has no earlier success".to_owned());
+        let Target { head, rollback } = match earlier.and_then(|to| target(self.draft, to, std::slice::from_ref(&id))) {
+            Ok(target) => target,
+            Err(why) => {
+                if self.head.warnings.len() < MOST_WARNINGS {
+                    self.head.warnings.push(format!("{id} failed and was not rolled back: {why}"));
+                }
+                return self.give_up(lane);
+            }
+        };
+        let needs_slot = head.plan.as_ref().and_then(|plan| self.draft.plan(plan)?.stages[rollback.stage].max_parallel);
+        let rollback = Rollback { undoes: me, automatic: true, ..rollback };
+        let new = new_run(&head, rollback, None, Some(format!("run {me} failed in {id}")));
+        let number = create::create(self.draft, &new).number;
+        self.head.rollbacks.push(number);
+        if needs_slot.is_some() {
+            self.hand_slot_to(lane, number);
+        }
+        self.change_shared_lane(lane, |record| (record.holder, record.undone) = (Some(number), record.mark));
+        self.give_up(lane);
+    }
+}
+
+impl Rollback {
+    /// The run that has got into the lane since the rollback was made, or has made it pointless.
+    pub(super) fn overtaker(&self, me: u64, record: &LaneRecord) -> Option<u64> {
+        let present = record.present()?;
+        let is_there = present.whole && present.run == self.to;
+        let is_stale = present.run > self.undoes || is_there || !record.successes().any(|it| it.run == self.to);
+        if record.mark > me { Some(record.mark) } else { is_stale.then_some(present.run) }
+    }
+}

@@ -1,0 +1,169 @@
+//! Folding in what has become of a step.
+
+use std::collections::BTreeSet;
+
+use super::journal;
+use super::run::Run;
+use super::steps::outcome_of;
+use crate::approval::{Verdict, Vote};
+use crate::audit::{AuditEntry, Deed};
+use crate::record::{Gate, HistoryEntry, Outcome, Seen, StepRecord, Tally, Work};
+use crate::state::{SkipReason, StepState, WaitReason};
+use crate::text::shorten;
+
+/// Keeps the head small.
+const MOST_APPROVERS: usize = 50;
+
+impl Run<'_, '_> {
+    /// Stores a step, and brings everything that counts it up to date. Harmless if nothing changed.
+    pub(super) fn settle(&mut self, mut step: StepRecord) {
+        let (was, is) = (step.folded, step.seen());
+        step.folded = is;
+        self.put_step(&step);
+        if was == is {
+            return;
+        }
+        let lane = self.lane_of(step.at);
+        self.recount(&step, was);
+        self.record(&step, was);
+        if was.busy && !is.busy && self.head.tally.busy == 0 && !self.head.held.is_empty() {
+            // Last of all: the run is idle only if nothing that follows from this starts a step.
+            self.head.todo.insert(0, Work::YieldHeld { next: 0 });
+        }
+        let may_be_idle = !is.busy && (was.busy || is.state.has_ended()) && self.closing(lane).is_none();
+        if may_be_idle && !self.head.todo.contains(&Work::Yield { lane }) {
+            self.head.todo.insert(0, Work::Yield { lane });
+        }
+        if is.state.has_ended() && !was.state.has_ended() {
+            self.step_ended(&step);
+        } else if is.parent && !was.parent {
+            self.adopt_children(step);
+        }
+    }
+
+    fn recount(&mut self, step: &StepRecord, was: Seen) {
+        let is = step.folded;
+        let moved = |count: usize, test: fn(Seen) -> bool| {
+            (count + usize::from(test(is))).saturating_sub(usize::from(test(was)))
+        };
+        let Tally { running, waiting, error, busy } = self.head.tally;
+        self.head.tally = Tally {
+            running: moved(running, |seen| !seen.parent && seen.state == StepState::Running),
+            waiting: moved(waiting, |seen| matches!(seen.state, StepState::Waiting(_))),
+            error: moved(error, |seen| matches!(seen.state, StepState::Error(_))),
+            busy: moved(busy, |seen| seen.busy),
+        };
+        let is_approval = self.plan.steps[step.at.step].is_approval();
+        self.change_lane(self.lane_of(step.at), |progress| {
+            progress.busy = moved(progress.busy, |seen| seen.busy);
+            if is_approval {
+                let is_open = |seen: Seen| seen.state != StepState::Pending && !seen.state.has_ended();
+                progress.open_approvals = moved(progress.open_approvals, is_open);
+            }
+        });
+    }
+
+    fn record(&mut self, step: &StepRecord, was: Seen) {
+        let approved = step.folded.approved > was.approved;
+        if let Some(gate) = &step.gate
+            && (approved || (!gate.passed && step.state.has_ended() && !was.state.has_ended()))
+        {
+            self.audit_gate(step, gate);
+            self.record_votes(step, gate);
+        }
+        if let (StepState::Error(_), StepState::Running | StepState::Succeeded | StepState::Waiting(_)) =
+            (was.state, step.state)
+        {
+            self.recovered |= step.state != StepState::Waiting(WaitReason::Stopping);
+        }
+        if step.state != was.state {
+            let StepRecord { id, state, attempt, message, .. } = step.clone();
+            self.history.push(HistoryEntry::Step { id, state, attempt, message });
+        }
+    }
+
+    fn record_votes(&mut self, step: &StepRecord, gate: &Gate) {
+        if gate.votes.is_empty() {
+            return;
+        }
+        // Comments stay on the step's record: a hundred lanes' worth would not fit in one of history.
+        let votes = gate.votes.iter().cloned().map(|vote| Vote { comment: None, ..vote });
+        self.history.push(HistoryEntry::Votes { id: step.id.clone(), votes: votes.collect() });
+        if gate.passed {
+            let add = |approvers: &mut BTreeSet<String>| {
+                if approvers.len() < MOST_APPROVERS {
+                    approvers.extend(gate.votes.iter().map(|vote| vote.by.clone()));
+                }
+            };
+            add(&mut self.head.approvers);
+            self.change_lane(self.lane_of(step.at), |progress| add(&mut progress.approvers));
+            self.close_older_approvals(self.lane_of(step.at));
+        }
+    }
+
+    /// A gate that passed with no vote is on record too, with the reason why nobody was asked.
+    fn audit_gate(&mut self, step: &StepRecord, gate: &Gate) {
+        let entry = |action, time, by, reason| AuditEntry {
+            by,
+            reason,
+            target: Some(step.id.clone()),
+            accounts: self.plan.accounts_of([self.lane_of(step.at)]),
+            ..AuditEntry::of(&self.head, action, time)
+        };
+        let votes = gate.votes.iter().map(|vote| {
+            let action = if vote.verdict == Verdict::Approve { Deed::Approved } else { Deed::Rejected };
+            entry(action, vote.at, Some(vote.by.clone()), vote.comment.as_ref().map(|comment| shorten(comment, 500)))
+        });
+        let mut entries: Vec<_> = votes.collect();
+        if gate.passed && entries.is_empty() {
+            entries.push(entry(Deed::Approved, self.draft.now, None, Some(step.message.clone())));
+        }
+        if !entries.is_empty() {
+            journal::audit(self.draft, &self.head, &format!("1#{}", step.ticket()), entries);
+        }
+    }
+
+    pub(super) fn note_failure(&mut self, step: &StepRecord) {
+        if let StepState::Failed(_) = step.state {
+            let line = format!("{} {}: {}", step.id, step.state, step.message);
+            self.head.ending.first_failure.get_or_insert_with(|| shorten(&line, 400));
+        }
+    }
+
+    /// However an approval fails, tolerating it would let the run pass without one.
+    pub(super) fn is_unapproved(&self, step: &StepRecord) -> bool {
+        matches!(step.state, StepState::Failed(_)) && self.plan.steps[step.at.step].is_approval()
+    }
+
+    fn step_ended(&mut self, step: &StepRecord) {
+        self.note_failure(step);
+        if step.at.child.is_some() {
+            self.push(Work::AfterStep { at: step.at, next: 0 });
+            return self.child_ended(step);
+        }
+        if self.plan.self_update == Some(step.at.step) && self.restart_after(step) {
+            return;
+        }
+        self.head.ending.worked |=
+            matches!(step.state, StepState::Succeeded | StepState::Skipped(SkipReason::NeedsAws));
+        let lane = self.lane_of(step.at);
+        let size = self.plan.lanes[lane].steps.len();
+        let unapproved = self.is_unapproved(step);
+        let lane_ended = self.change_lane(lane, |progress| {
+            let excused = progress.upstream.worst == Outcome::Excused;
+            let outcome = if unapproved { Outcome::Vetoed } else { outcome_of(step.state, excused) };
+            progress.outcome = progress.outcome.max(outcome);
+            progress.queued.remove(step.at.step);
+            progress.lacked_aws |= step.state == StepState::Skipped(SkipReason::NeedsAws);
+            progress.cut_short |=
+                matches!(step.state, StepState::Skipped(SkipReason::Unchanged | SkipReason::NotSelected));
+            progress.steps_ended += 1;
+            progress.steps_ended == size
+        });
+        if lane_ended {
+            self.end_lane(lane);
+        } else {
+            self.push(Work::AfterStep { at: step.at, next: 0 });
+        }
+    }
+}

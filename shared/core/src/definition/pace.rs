@@ -1,0 +1,168 @@
+//! The stage keys that say whether and when a lane runs: `paths`, `window` and `on-failure`.
+
+use super::faults::Faults;
+use super::keys::{self, Keys};
+use super::steps::Steps;
+use super::{expression, values};
+use crate::kinds;
+use crate::plan::window::{DAYS, MINUTES_A_DAY};
+use crate::plan::{Concurrency, Window};
+use crate::yaml::{self, Node, quote};
+
+const WINDOW: Keys = Keys { within: "`window`", known: &["days", "from", "to", "zone"] };
+
+#[derive(Default)]
+pub(super) struct Pace {
+    pub paths: Option<Vec<String>>,
+    pub window: Option<Window>,
+    pub rolls_back: bool,
+}
+
+/// `usual` is the file's own `paths`.
+pub(super) fn read(
+    stage: &Node,
+    usual: Option<&Vec<String>>,
+    concurrency: Concurrency,
+    steps: &Steps,
+    faults: &mut Faults,
+) -> Pace {
+    let pace = Pace {
+        paths: stage.get("paths").map(|node| paths(node, faults)).or_else(|| usual.cloned()),
+        window: stage.get("window").and_then(|node| window(node, faults)),
+        rolls_back: stage.get("on-failure").is_some_and(|node| is_rollback(node, faults)),
+    };
+    let written = |key: &'static str| Some((key, stage.get(key)?.place));
+    if !steps.list.is_empty() && steps.list.iter().all(|step| step.is(kinds::APPROVAL)) {
+        for (key, place) in ["paths", "window", "on-failure"].into_iter().filter_map(written) {
+            let cause = format!("`{key}` does nothing in a stage of approvals alone, which always asks");
+            faults.warning(place, cause, "move it, or the approval, to the stage that deploys");
+        }
+        return Pace::default();
+    }
+    if concurrency == Concurrency::Parallel {
+        for (key, place) in ["paths", "on-failure"].into_iter().filter_map(written) {
+            let cause =
+                format!("`{key}` needs to know what a lane holds, and under `concurrency: parallel` nobody does");
+            faults.error(place, cause, "remove one of the two");
+        }
+        return Pace { window: pace.window, ..Pace::default() };
+    }
+    pace
+}
+
+pub(super) fn paths(node: &Node, faults: &mut Faults) -> Vec<String> {
+    if node.is_null() {
+        faults.error(
+            node.place,
+            "`paths` has no value",
+            "list globs, or write `[]` for no files but those that steps name",
+        );
+        return Vec::new();
+    }
+    values::items(node).iter().filter_map(|item| pattern(item, faults)).collect()
+}
+
+/// Without the `./` and the slashes that people put at either end.
+fn pattern(node: &Node, faults: &mut Faults) -> Option<String> {
+    let written = values::text(node, "paths", faults)?.trim();
+    let (sign, glob) = written.strip_prefix('!').map_or(("", written), |glob| ("!", glob));
+    let parts: Vec<_> = glob.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let is_windows = |(before, after): (&str, &str)| {
+        !before.is_empty() && after.starts_with(|c: char| c.is_alphanumeric() || c == '*')
+    };
+    let (why, advice) = if written.contains(expression::OPEN) {
+        ("holds an expression", "`paths` is the same in every environment; a file that a step names counts anyway")
+    } else if parts.contains(&"..") {
+        ("leaves the source", "write a glob from the root of the source, without `..`")
+    } else if glob.split_once('\\').is_some_and(is_windows) {
+        ("has a backslash between folders", "separate folders with `/`")
+    } else {
+        let pattern =
+            format!("{sign}{}", if parts.is_empty() && !glob.is_empty() { "**".to_owned() } else { parts.join("/") });
+        return values::glob(&pattern, node.place, faults).map(|_| pattern);
+    };
+    faults.error(node.place, format!("{} {why}", quote(written)), advice);
+    None
+}
+
+fn is_rollback(node: &Node, faults: &mut Faults) -> bool {
+    let is_rollback = node.text() == Some("rollback");
+    if !is_rollback {
+        faults.error(
+            node.place,
+            format!("`on-failure` cannot be {}", values::show(node)),
+            "write `rollback`, or remove it",
+        );
+    }
+    is_rollback
+}
+
+fn window(node: &Node, faults: &mut Faults) -> Option<Window> {
+    keys::check(node, &WINDOW, faults);
+    if node.is_null() || node.map().is_some_and(<[_]>::is_empty) {
+        let advice = "write one such as `{days: [mon, tue], from: \"09:00\", to: \"16:00\", zone: Europe/Berlin}`";
+        faults.error(node.place, "`window` is empty", advice);
+    }
+    let days = node.get("days").map_or(Some([true; 7]), |node| days(node, faults));
+    let from = node.get("from").map_or(Some(0), |node| minute(node, "from", MINUTES_A_DAY - 1, faults));
+    let to = node.get("to").map_or(Some(MINUTES_A_DAY), |node| minute(node, "to", MINUTES_A_DAY, faults));
+    let zone = node.get("zone").map_or(Some("UTC".to_owned()), |node| zone(node, faults));
+    if from.is_some() && from == to {
+        let advice = "for whole days, leave out `from` and `to`";
+        faults.error(node.place, "the window closes at the moment that it opens", advice);
+    }
+    Some(Window { days: days?, from: from?, to: to?, zone: zone? })
+}
+
+fn days(node: &Node, faults: &mut Faults) -> Option<[bool; 7]> {
+    let day = |word: &str| {
+        let word = word.trim().to_lowercase();
+        DAYS.iter().position(|day| word.len() >= 3 && day.starts_with(&word))
+    };
+    let advice = "list days such as `[mon, tue]`, or write `mon-fri`";
+    let mut days = [false; 7];
+    for item in values::items(node) {
+        let word = values::text(item, "days", faults)?;
+        let (first, last) = word.split_once('-').unwrap_or((word, word));
+        let Some((first, last)) = day(first).zip(day(last)) else {
+            faults.error(item.place, format!("{} is not a day of the week", quote(word)), advice);
+            return None;
+        };
+        (0..=(last + 7 - first) % 7).for_each(|later| days[(first + later) % 7] = true);
+    }
+    if days == [false; 7] {
+        faults.error(node.place, "with no `days`, the window never opens", advice);
+    }
+    Some(days)
+}
+
+fn minute(node: &Node, key: &str, last: u16, faults: &mut Faults) -> Option<u16> {
+    let read = |text: &str| {
+        let (hour, minute) = text.trim().split_once(':').filter(|(_, minute)| minute.len() == 2)?;
+        let (hour, minute) = (hour.parse::<u8>().ok()?, minute.parse::<u8>().ok().filter(|&minute| minute < 60)?);
+        Some(u16::from(hour) * 60 + u16::from(minute)).filter(|&minute| minute <= last)
+    };
+    let minute = node.text().and_then(read);
+    if minute.is_none() {
+        let advice = "write hours and minutes on a 24-hour clock, as in \"09:00\" or \"16:30\"";
+        faults.error(node.place, format!("`{key}` cannot be {}", values::show(node)), advice);
+    }
+    minute
+}
+
+fn zone(node: &Node, faults: &mut Faults) -> Option<String> {
+    let name = values::text(node, "zone", faults)?.trim();
+    if Window::is_zone(name) {
+        return Some(name.to_owned());
+    }
+    if faults.is_new(node.place, "zone") {
+        let zones = Window::zones();
+        let is_its_city = |zone: &&str| zone.rsplit('/').next().is_some_and(|city| city.eq_ignore_ascii_case(name));
+        let known = zones.iter().map(String::as_str);
+        let meant = known.clone().find(is_its_city).or_else(|| yaml::closest(name, known));
+        let usual = "use an IANA name, such as `Europe/Berlin` or `UTC`".to_owned();
+        let advice = meant.map_or(usual, |zone| format!("did you mean `{zone}`?"));
+        faults.error(node.place, format!("{} is not a time zone", quote(name)), advice);
+    }
+    None
+}

@@ -1,0 +1,143 @@
+//! Which files count for a lane with `paths`, and the digest of their content.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use sha2::{Digest, Sha256};
+
+use crate::plan::{Lane, Plan};
+use crate::state::FailReason;
+use crate::task::Fault;
+
+/// One set of very many globs would pass the regex library's limit on size.
+const GLOBS_A_SET: usize = 64;
+
+/// The last pattern that matches a file, or a folder around it, decides.
+pub struct Patterns {
+    /// Each with whether its globs include.
+    sets: Vec<(GlobSet, bool)>,
+    /// A list that begins with `!` takes away from everything.
+    from_everything: bool,
+}
+
+impl Patterns {
+    pub fn new(patterns: &[String]) -> Result<Patterns, globset::Error> {
+        let excludes = |pattern: &String| pattern.starts_with('!');
+        let mut sets = Vec::new();
+        for alike in patterns.chunk_by(|a, b| excludes(a) == excludes(b)).flat_map(|run| run.chunks(GLOBS_A_SET)) {
+            let mut set = GlobSetBuilder::new();
+            for pattern in alike.iter().map(|pattern| pattern.strip_prefix('!').unwrap_or(pattern)) {
+                for glob in [pattern, &format!("{pattern}/**")] {
+                    set.add(GlobBuilder::new(glob).literal_separator(true).build()?);
+                }
+            }
+            sets.push((set.build()?, !excludes(&alike[0])));
+        }
+        Ok(Patterns { sets, from_everything: patterns.first().is_some_and(excludes) })
+    }
+
+    fn verdict(&self, path: &str) -> Option<bool> {
+        self.sets.iter().rev().find(|(set, _)| set.is_match(path)).map(|&(_, includes)| includes)
+    }
+
+    pub fn includes(&self, path: &str) -> bool {
+        self.verdict(path).unwrap_or(self.from_everything)
+    }
+}
+
+/// A source's files and links, without its folders.
+pub trait Tree {
+    /// In byte order.
+    fn paths(&self) -> Vec<String>;
+
+    /// Where a path really is, if a link leads elsewhere from it. Empty for the root.
+    fn behind_link(&self, path: &str) -> Option<String>;
+
+    /// Differs whenever the mode, the content or a link's target does.
+    fn describe(&mut self, path: &str) -> Result<String, Fault>;
+}
+
+/// Gives each lane with `paths` the digest of the files that count for it. Reads each such file once.
+pub fn measure(plan: &mut Plan, tree: &mut impl Tree) -> Result<(), Fault> {
+    let paths = tree.paths();
+    let mut described: BTreeMap<&str, String> = BTreeMap::new();
+    for stage in &plan.stages {
+        let Some(patterns) = &stage.paths else { continue };
+        let patterns = Patterns::new(patterns).map_err(|error| {
+            Fault::failed(FailReason::CommandFailed, format!("the `paths` of {} cannot be used: {error}", stage.name))
+        })?;
+        let matching: Vec<&str> = paths.iter().map(String::as_str).filter(|path| patterns.includes(path)).collect();
+        let mut digest_of = |wanted: &[&str]| -> Result<String, Fault> {
+            let mut digest = Sha256::new();
+            for path in reach(wanted, &paths, &patterns, tree) {
+                if !described.contains_key(path) {
+                    described.insert(path, tree.describe(path)?);
+                }
+                digest.update(format!("{path}\0{}\0", described[path]));
+            }
+            Ok(hex::encode(digest.finalize()))
+        };
+        let matched = digest_of(&matching)?;
+        let mut by_name: BTreeMap<String, String> = BTreeMap::new();
+        for Lane { named, files, .. } in &mut plan.lanes[stage.lanes.clone()] {
+            let mut digest = Sha256::new_with_prefix(&matched);
+            for name in named.iter() {
+                if !by_name.contains_key(name) {
+                    by_name.insert(name.clone(), digest_of(&[name])?);
+                }
+                digest.update(&by_name[name]);
+            }
+            *files = Some(hex::encode(digest.finalize()));
+        }
+    }
+    Ok(())
+}
+
+/// The wanted files, what wanted folders hold unless it is excluded, and whatever links among those lead to.
+fn reach<'p>(wanted: &[&str], paths: &'p [String], patterns: &Patterns, tree: &impl Tree) -> BTreeSet<&'p str> {
+    let (mut found, mut followed) = (BTreeSet::new(), BTreeSet::new());
+    let mut wanted: Vec<String> = wanted.iter().map(|&path| path.to_owned()).collect();
+    while let Some(path) = wanted.pop() {
+        wanted.extend(tree.behind_link(&path).filter(|real| followed.insert(real.clone())));
+        if let Ok(at) = paths.binary_search(&path) {
+            found.insert(paths[at].as_str());
+            continue;
+        }
+        let folder = if path.is_empty() { path } else { format!("{path}/") };
+        let inside = paths[paths.partition_point(|path| *path < folder)..].iter();
+        let inside = inside.take_while(|path| path.starts_with(&folder));
+        wanted.extend(inside.filter(|path| patterns.verdict(path) != Some(false)).cloned());
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn included(patterns: &[&str]) -> Vec<&'static str> {
+        let patterns = Patterns::new(&patterns.iter().map(|it| it.to_string()).collect::<Vec<_>>()).unwrap();
+        ["a.md", "web/.env", "web/a.js", "web/doc/b.md", "webby"]
+            .into_iter()
+            .filter(|it| patterns.includes(it))
+            .collect()
+    }
+
+    #[test]
+    fn a_star_stays_in_its_folder_a_folder_brings_its_content_and_the_last_match_decides() {
+        assert_eq!(included(&["*.md"]), ["a.md"]);
+        assert_eq!(included(&["**/*.md"]), ["a.md", "web/doc/b.md"]);
+        assert_eq!(included(&["web"]), ["web/.env", "web/a.js", "web/doc/b.md"]);
+        assert_eq!(included(&["web/**", "!web/doc"]), ["web/.env", "web/a.js"]);
+        assert_eq!(included(&["web/**", "!web/*", "web/doc/b.md"]), ["web/doc/b.md"]);
+        assert_eq!(included(&["!**/*.md"]), ["web/.env", "web/a.js", "webby"]);
+        assert_eq!(included(&[]), [""; 0]);
+    }
+
+    #[test]
+    fn the_number_of_patterns_has_no_limit() {
+        let patterns: Vec<_> = (0..2_000).map(|number| format!("services/s{number}/**/*.{{rs,toml}}")).collect();
+        let patterns = Patterns::new(&patterns).unwrap();
+        assert!(patterns.includes("services/s1999/src/main.rs") && !patterns.includes("services/s2000/src/main.rs"));
+    }
+}

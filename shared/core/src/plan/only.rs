@@ -1,0 +1,85 @@
+//! What `start --only` runs.
+
+use super::{Input, LaneIx, Part, Plan, Step, StepIx};
+use crate::record::IndexSet;
+use crate::yaml::one_of;
+
+impl Step {
+    pub fn works_in(&self, other: StepIx) -> bool {
+        self.input.iter().any(|input| matches!(input, Input::Step { step, .. } if *step == other))
+    }
+
+    /// Every step has an input, but these two kinds do not open theirs.
+    pub fn reads_source(&self) -> bool {
+        self.input.contains(&Input::Source) && !self.is_approval() && !self.is_bake()
+    }
+
+    /// The steps whose artifacts or outputs it reads, with repeats.
+    pub fn feeders(&self) -> impl Iterator<Item = StepIx> {
+        let artifacts = self.input.iter().filter_map(|input| match input {
+            Input::Step { step, .. } => Some(*step),
+            Input::Source => None,
+        });
+        let parts = self.templates().flat_map(|template| &template.0);
+        artifacts.chain(parts.filter_map(|part| if let Part::Output { step, .. } = part { Some(*step) } else { None }))
+    }
+}
+
+impl Plan {
+    /// The lanes of a stage, or the one lane with this id.
+    pub fn lanes_named(&self, name: &str) -> Result<Vec<LaneIx>, String> {
+        let is_named = |&lane: &LaneIx| self.lanes[lane].id == name || self.stage_of(lane).name == name;
+        let lanes: Vec<_> = (0..self.lanes.len()).filter(is_named).collect();
+        if lanes.is_empty() {
+            let in_stage = self.lanes.iter().map(|lane| lane.id.as_str()).filter(|_| name.contains('.'));
+            let known: Vec<_> = self.stages.iter().map(|stage| stage.name.as_str()).chain(in_stage).collect();
+            return Err(format!("there is no stage or lane {name}; {}", one_of(name, known.iter().copied())));
+        }
+        Ok(lanes)
+    }
+
+    /// The steps of the named lanes and of the lanes that feed them, and every approval before those.
+    pub fn only(&self, names: &[String]) -> Result<IndexSet, String> {
+        let mut named = Vec::new();
+        for name in names {
+            named.extend(self.lanes_named(name)?);
+        }
+        let earlier = self.lanes_before(named.clone());
+        let approvals = earlier.iter().flat_map(|lane| self.lanes[lane].steps.clone());
+        let mut reached: Vec<StepIx> = approvals.filter(|&step| self.steps[step].is_approval()).collect();
+        reached.extend(named.iter().flat_map(|&lane| self.lanes[lane].steps.clone()));
+        let (mut steps, mut feeding) = (IndexSet::default(), IndexSet::default());
+        while let Some(step) = reached.pop() {
+            if steps.contains(step) {
+                continue;
+            }
+            steps.insert(step);
+            for lane in self.steps[step].feeders().map(|feeder| self.steps[feeder].lane) {
+                if !feeding.contains(lane) {
+                    feeding.insert(lane);
+                    reached.extend(self.lanes[lane].steps.clone());
+                }
+            }
+        }
+        Ok(steps)
+    }
+
+    /// These lanes, and all that they need, however indirectly.
+    fn lanes_before(&self, mut reached: Vec<LaneIx>) -> IndexSet {
+        let (mut lanes, mut stages) = (IndexSet::default(), IndexSet::default());
+        while let Some(lane) = reached.pop() {
+            if lanes.contains(lane) {
+                continue;
+            }
+            lanes.insert(lane);
+            reached.extend(&self.lanes[lane].needs);
+            for &stage in &self.stage_of(lane).needs {
+                if !stages.contains(stage) {
+                    stages.insert(stage);
+                    reached.extend(self.stages[stage].lanes.clone());
+                }
+            }
+        }
+        lanes
+    }
+}

@@ -1,0 +1,42 @@
+//! Reading who did what, on the engine.
+
+use towpath_core::audit::AuditEntry;
+use towpath_core::record::{decode, keys};
+use towpath_core::time::Timestamp;
+
+use super::{AuditPage, AuditQuery};
+use crate::ports::Query;
+use crate::{Engine, EngineError};
+
+const PAGE: usize = 200;
+/// Lambda sends at most 6 MB, and carries the body as a JSON string, which can double it.
+const PAGE_BYTES: usize = 2 << 20;
+
+impl Engine {
+    pub(super) async fn audit(&self, pipeline: &str, wanted: &AuditQuery) -> Result<AuditPage, EngineError> {
+        let at = |time: Timestamp| keys::audit(pipeline, time, "").key;
+        let (since, until) = (wanted.since.map(|time| at(time).sort), wanted.until.map(|time| at(time).sort));
+        let after = wanted.cursor.clone().or(if wanted.newest_first { until.clone() } else { since.clone() });
+        let partition = at(Timestamp::default()).partition;
+        let query = Query { partition, prefix: String::new(), after, descending: wanted.newest_first, limit: PAGE };
+        let (mut page, mut bytes) = (AuditPage::default(), 0);
+        for (count, item) in (1..).zip(self.ports.store.list(&query).await?) {
+            let sort = Some(&item.key.sort);
+            if sort < since.as_ref() || (until.is_some() && sort > until.as_ref()) {
+                break;
+            }
+            let mut entries: Vec<AuditEntry> = decode(&item.key, item.body.as_bytes())?;
+            entries.retain(|entry| wanted.account.as_ref().is_none_or(|account| entry.accounts.contains(account)));
+            if wanted.newest_first {
+                entries.reverse();
+            }
+            page.entries.extend(entries);
+            bytes += item.body.len();
+            if count == PAGE || bytes > PAGE_BYTES {
+                page.cursor = Some(item.key.sort);
+                break;
+            }
+        }
+        Ok(page)
+    }
+}

@@ -1,0 +1,118 @@
+//! Starting by hand, retrying, rolling back and freezing, on the engine.
+
+use std::collections::BTreeSet;
+
+use towpath_core::decide::create::{self, NewRun};
+use towpath_core::decide::{freezes, retry, rollback};
+use towpath_core::record::{Course, LaneRecord, is_within, keys};
+use towpath_core::registration::Registration;
+use towpath_core::state::Cause;
+use towpath_core::task::RunId;
+
+use super::{ApiError, Caller, Freeze, FreezeRequest, Retried, RollbackRequest, RolledBack, StartRequest, Thawed};
+use crate::{Engine, EngineError};
+
+impl Engine {
+    pub(super) async fn start(
+        &self,
+        source: &Registration,
+        request: &StartRequest,
+        by: &Caller,
+    ) -> Result<u64, ApiError> {
+        let reason = create::tidy_reason(request.reason.as_deref());
+        if !request.overrides.is_empty() && reason.is_none() {
+            return Err(ApiError::Refused(
+                "an override needs a reason, for the record; nothing was started".to_owned(),
+            ));
+        }
+        let revision = match &request.revision {
+            Some(revision) => Some(revision.clone()),
+            None => self.ports.sources.head(source).await.map_err(EngineError::Port)?,
+        };
+        let revision = revision.ok_or_else(|| {
+            ApiError::NotFound(format!("the source of {} has no revision to release", source.pipeline))
+        })?;
+        let new = self.fetch(source, &revision, Cause::Manual, Some(by.name().to_owned())).await?;
+        let only = match &new.plan {
+            Ok(plan) if !request.only.is_empty() => {
+                let only = self.plan(plan).await?.only(&request.only);
+                Some(only.map_err(|why| ApiError::NotFound(format!("in that revision {why}")))?)
+            }
+            _ => None,
+        };
+        let course = Course { all: true, only, overrides: request.overrides.clone(), reason, rollback: None };
+        Ok(self.create(&NewRun { course, only: request.only.clone(), ..new }).await?.number)
+    }
+
+    pub(super) async fn retry(&self, run: &RunId, target: Option<&str>, by: &Caller) -> Result<Retried, ApiError> {
+        self.head_of(run).await?;
+        let steps = self.steps(run, "").await?;
+        Ok(self.request().apply(|draft| retry::retry(draft, run, &steps, target, by)).await??)
+    }
+
+    pub(super) async fn rollback(
+        &self,
+        pipeline: &str,
+        request: &RollbackRequest,
+        by: &Caller,
+    ) -> Result<RolledBack, ApiError> {
+        // The records, not the newest file: a lane that has since left the file can still go back.
+        let records = self.list::<LaneRecord>(&keys::pipeline_partition(pipeline), keys::LANE).await?;
+        let lanes: Vec<_> = records.into_iter().map(|(id, _)| id).filter(|id| is_within(id, &request.lane)).collect();
+        let accounts = match self.accounts(pipeline, Some(&request.lane)).await {
+            Err(ApiError::NotFound(_)) if !lanes.is_empty() => BTreeSet::new(),
+            accounts => accounts?,
+        };
+        if lanes.is_empty() {
+            return Err(ApiError::Refused(format!(
+                "{} has no success on record to go back to (a `parallel` stage keeps none); nothing was changed",
+                request.lane
+            )));
+        }
+        let (lane, reason) = (Some(request.lane.as_str()), request.reason.as_deref());
+        let freeze = freezes::Request { pipeline, lane, reason, caller: by, accounts };
+        let request = rollback::Request { freeze, lanes: &lanes, to: request.to };
+        Ok(self.request().apply(|draft| rollback::roll_back(draft, &request)).await??)
+    }
+
+    pub(super) async fn freeze(
+        &self,
+        pipeline: &str,
+        request: &FreezeRequest,
+        by: &Caller,
+    ) -> Result<Freeze, ApiError> {
+        let (lane, reason) = (request.lane.as_deref(), request.reason.as_deref());
+        let request =
+            freezes::Request { pipeline, lane, reason, caller: by, accounts: self.accounts(pipeline, lane).await? };
+        Ok(self.request().apply(|draft| freezes::freeze(draft, &request)).await??)
+    }
+
+    pub(super) async fn unfreeze(
+        &self,
+        pipeline: &str,
+        request: &FreezeRequest,
+        by: &Caller,
+    ) -> Result<Thawed, ApiError> {
+        let (lane, reason) = (request.lane.as_deref(), request.reason.as_deref());
+        // A lane that has left the file can still be unfrozen.
+        let accounts = match self.accounts(pipeline, lane).await {
+            Err(ApiError::NotFound(_)) => BTreeSet::new(),
+            accounts => accounts?,
+        };
+        let request = freezes::Request { pipeline, lane, reason, caller: by, accounts };
+        Ok(self.request().apply(|draft| freezes::unfreeze(draft, &request)).await??)
+    }
+
+    /// Those of a stage, a lane or the whole, by the newest pipeline file. A slip in the name must not freeze nothing.
+    async fn accounts(&self, pipeline: &str, lane: Option<&str>) -> Result<BTreeSet<String>, ApiError> {
+        let last_run = self.get(&keys::pipeline(pipeline)).await?.unwrap_or_default().last_run;
+        match (self.newest_plan(pipeline, last_run).await?, lane) {
+            (None, None) => Ok(BTreeSet::new()),
+            (None, Some(lane)) => {
+                Err(ApiError::NotFound(format!("{pipeline} has had no run yet, so {lane} is not known")))
+            }
+            (Some(plan), None) => Ok(plan.accounts_of(0..plan.lanes.len())),
+            (Some(plan), Some(lane)) => Ok(plan.accounts_of(plan.lanes_named(lane).map_err(ApiError::NotFound)?)),
+        }
+    }
+}

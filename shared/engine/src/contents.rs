@@ -1,0 +1,91 @@
+//! The digests of what a source and an artifact hold, for `paths`.
+
+use std::collections::BTreeMap;
+
+use towpath_core::paths::{self, Tree};
+use towpath_core::plan::Plan;
+use towpath_core::record::digest;
+use towpath_core::state::FailReason;
+use towpath_core::task::{Artifact, Fault, Success};
+
+use crate::Engine;
+use crate::archive::{ArchiveError, Entry, Hashing, Kind, Stack};
+use crate::engine::blocking;
+
+impl Engine {
+    /// The plan with the digest of each lane's files in this source.
+    pub(crate) async fn measure(&self, mut plan: Plan, source: &str) -> Result<Plan, Fault> {
+        if plan.stages.iter().all(|stage| stage.paths.is_none()) {
+            return Ok(plan);
+        }
+        let zip = self.ports.blobs.open(source).await?;
+        let mut plan = blocking(move || {
+            let mut stack = Stack::open([zip.path()]).map_err(unreadable)?;
+            paths::measure(&mut plan, &mut stack).map(|()| plan)
+        })
+        .await?;
+        for step in &plan.steps {
+            // What a laptop only played must not pass for deployed once it drives the real service, nor the reverse.
+            if self.ports.drivers.get(&step.kind).is_some_and(|driver| driver.goes_elsewhere(step)) {
+                plan.lanes[step.lane].files.iter_mut().for_each(|files| *files = digest(format!("elsewhere {files}")));
+            }
+        }
+        Ok(plan)
+    }
+
+    /// By key. An artifact that cannot be read is left out, and then counts as changed.
+    pub(crate) async fn contents(&self, success: &Success) -> BTreeMap<String, String> {
+        let mut contents = BTreeMap::new();
+        for artifact in success.artifact.iter().chain(success.secondary.values()) {
+            match self.content(artifact).await {
+                Ok(content) => drop(contents.insert(artifact.key.clone(), content)),
+                Err(fault) => tracing::warn!(%fault, "an artifact could not be compared with the last one"),
+            }
+        }
+        contents
+    }
+
+    /// Not of the zip's own bytes, which differ with every build.
+    async fn content(&self, artifact: &Artifact) -> Result<String, Fault> {
+        let zip = self.ports.blobs.open(&artifact.key).await?;
+        blocking(move || {
+            let mut stack = Stack::open([zip.path()]).map_err(unreadable)?;
+            let mut whole = Hashing::default();
+            for entry in stack.entries().cloned().collect::<Vec<_>>() {
+                whole.add(format!("{}\0{}\0", entry.name, describe(&mut stack, &entry)?));
+            }
+            Ok(whole.finish())
+        })
+        .await
+    }
+}
+
+fn unreadable(error: ArchiveError) -> Fault {
+    error.into_fault(FailReason::CommandFailed)
+}
+
+fn describe(stack: &mut Stack, entry: &Entry) -> Result<String, Fault> {
+    Ok(match &entry.kind {
+        Kind::Folder => "folder".to_owned(),
+        Kind::Link { target } => format!("link {target}"),
+        Kind::File => {
+            let mut content = Hashing::default();
+            stack.copy(&entry.name, &mut content).map_err(unreadable)?;
+            format!("file {:o} {}", entry.mode, content.finish())
+        }
+    })
+}
+
+impl Tree for Stack {
+    fn paths(&self) -> Vec<String> {
+        self.entries().filter(|entry| entry.kind != Kind::Folder).map(|entry| entry.name.clone()).collect()
+    }
+
+    fn behind_link(&self, path: &str) -> Option<String> {
+        self.real_path(path).filter(|real| real != path)
+    }
+
+    fn describe(&mut self, path: &str) -> Result<String, Fault> {
+        self.entry(path).cloned().map_or(Ok(String::new()), |entry| describe(self, &entry))
+    }
+}

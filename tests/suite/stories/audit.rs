@@ -1,0 +1,66 @@
+//! The record of who did what.
+
+use towpath_core::time::Span;
+use towpath_engine::api::{AuditEntry, AuditQuery, CancelMode, Override};
+
+use crate::world::{World, environments};
+
+fn line(entry: &AuditEntry) -> String {
+    let AuditEntry { action, by, run, target, result, approvers, overrides, rollback_to, reason, .. } = entry;
+    let words = [by.clone(), run.map(|run| format!("run {run}")), target.clone(), result.clone(), reason.clone()];
+    let more = approvers
+        .iter()
+        .map(|by| format!("approved by {by}"))
+        .chain(overrides.iter().map(|what| format!("past {what}")));
+    let words = words.into_iter().flatten().chain(more).chain(rollback_to.map(|run| format!("back to {run}")));
+    format!("{action:?}: {}", words.collect::<Vec<_>>().join(", ")).replace("@example.com", "")
+}
+
+#[test]
+fn it_tells_every_change_of_one_account_who_approved_it_and_who_overrode_what() {
+    let world = World::new(
+        "environments: {dev: {account: 111111111111}, live: {account: 333333333333}}\nstages: {dev: {each: [dev], steps: [run: ok]}, \
+         prod: {each: [live], on-failure: rollback, steps: [approval: {approvers: [ann@example.com]}, run: slow]}}",
+    );
+    let later = || world.advance(Span::minutes(1));
+    world.click(world.push("first"), "ann@example.com");
+    world.finish(1, "prod.live.run");
+    later();
+    let since = Some(world.fake().now);
+    world.freeze(Some("prod"));
+    later();
+    world.freeze(Some("dev"));
+    world.click(world.start(&["prod"], &[Override::Freeze]), "ann@example.com");
+    world.fail(2, "prod.live.run");
+    later();
+    world.cancel(3, CancelMode::Stop);
+    later();
+    let query = AuditQuery { since, account: Some("333333333333".into()), ..AuditQuery::default() };
+    let lines: Vec<_> = world.audit(query.clone()).iter().map(line).collect();
+    assert_eq!(
+        lines,
+        [
+            "Froze: someone, prod, year end",
+            "Started: someone, run 2, prod, checkout is down, past freeze",
+            "Approved: ann, run 2, prod.live.approval, past freeze",
+            "Deployed: someone, run 2, prod.live, failed, checkout is down, approved by ann, past freeze",
+            "Started: run 3, prod.live, run 2 failed in prod.live, back to 1",
+            "Approved: run 3, prod.live.approval, an automatic rollback asks nobody, back to 1",
+            "Cancelled: someone, run 3, back to 1",
+            "Deployed: run 3, prod.live, cancelled, run 2 failed in prod.live, approved by ann, back to 1",
+        ]
+    );
+    let before: Vec<_> =
+        world.audit(AuditQuery { since: None, until: since, newest_first: true, ..query }).iter().map(line).collect();
+    assert_eq!(before[0], "Deployed: author, run 1, prod.live, succeeded, approved by ann");
+    assert_eq!(before.len(), 3);
+}
+
+#[test]
+fn it_is_read_whole_across_pages_in_either_order() {
+    let world = World::new(&format!("{}\nstages: {{a: {{each: ['*'], steps: [run: ok]}}}}", environments(210)));
+    world.push("first");
+    let mut newest_first = world.audit(AuditQuery { newest_first: true, ..AuditQuery::default() });
+    newest_first.reverse();
+    assert_eq!((newest_first.len(), &newest_first), (211, &world.audit(AuditQuery::default())));
+}

@@ -1,0 +1,166 @@
+//! `retry`: the failed steps and what they held up, and nothing else.
+
+use towpath_engine::api::{ApiError, Caller, CancelMode, Retried, Verdict};
+
+use crate::world::{World, environments};
+
+const BLOCKED: &str = "skipped: UpstreamFailed";
+
+#[track_caller]
+fn refusal(result: Result<Retried, ApiError>) -> String {
+    let Err(ApiError::Refused(why)) = result else { panic!("{result:?}") };
+    why
+}
+
+#[test]
+fn it_goes_on_from_the_failure_with_the_same_artifact_and_the_approval_already_given() {
+    let mut world = World::new(
+        "stages: {build: {steps: [{run: ok, artifacts: [x]}]}, ship: {paths: [], steps: [approval: {}, {name: db, run: ok}, {name: app, \
+         input: build.run, run: slow}, {name: smoke, needs: [db, app], run: ok}]}, tell: {steps: [run: ok]}}",
+    );
+    world.approve(world.push("first"), "ship");
+    world.fail(1, "ship.app");
+    world.expect(1, "failed", &[("ship.smoke", BLOCKED), ("tell.run", BLOCKED)]);
+    assert_eq!(world.retry(1, None).unwrap().steps, ["ship.app"]);
+    world.expect(1, "running", &[("ship.app", "running"), ("ship.smoke", "pending"), ("tell.run", "pending")]);
+    world.finish(1, "ship.app");
+    world.expect(1, "succeeded", &[("ship.smoke", "succeeded"), ("tell.run", "succeeded")]);
+    let [first, second] = &world.operations("ship.app")[..] else { panic!() };
+    assert_eq!((&second.task.inputs, second.task.attempt), (&first.task.inputs, 2));
+    assert_eq!((world.runs_of("build.run"), world.runs_of("ship.db")), (vec![1], vec![1]));
+    assert_eq!((world.status(1).summary.retries, world.status(1).summary.message), (1, String::new()));
+    assert!(refusal(world.retry(1, None)).starts_with("no step has failed"));
+    let run = world.edit("README.md", "").push("docs");
+    world.expect(run, "succeeded", &[("ship.app", "skipped: Unchanged")]);
+}
+
+#[test]
+fn it_is_refused_where_a_newer_run_has_taken_the_lane_and_goes_on_elsewhere() {
+    let world = World::new(&format!("{}\nstages: {{a: {{each: ['*'], steps: [run: slow]}}}}", environments(2)));
+    world.push("first");
+    world.fail(1, "a.e1.run");
+    world.fail(1, "a.e2.run");
+    world.start(&["a.e1"], &[]);
+    assert!(refusal(world.retry(1, Some("a.e1"))).starts_with("run 2 ("));
+    let retried = world.retry(1, None).unwrap();
+    assert_eq!((retried.steps, retried.left.len()), (vec!["a.e2.run".to_owned()], 1));
+    world.finish(1, "a.e2.run");
+    world.expect(1, "failed", &[("a.e1.run", "failed: CommandFailed"), ("a.e2.run", "succeeded")]);
+    assert!(world.status(1).summary.message.starts_with("a.e1.run failed"));
+}
+
+#[test]
+fn a_cancelled_run_an_unknown_step_and_a_stranger_are_refused() {
+    let world = World::new("stages: {a: {steps: [run: fail]}, b: {needs: [], steps: [run: slow]}}");
+    world.push("first");
+    assert!(matches!(world.retry(1, Some("c")), Err(ApiError::NotFound(why)) if why.ends_with("failed: a.run")));
+    assert!(refusal(world.retry(1, Some("b"))).starts_with("b has not failed"));
+    let stranger = world.engine.api(Caller::Iam("arn:aws:iam::111111111111:role/Other".into()));
+    assert!(matches!(world.request(stranger.retry(&world.id(1), None)), Err(ApiError::Forbidden(_))));
+    world.cancel(1, CancelMode::Stop);
+    assert!(refusal(world.retry(1, None)).contains("was cancelled"));
+}
+
+#[test]
+fn it_works_while_other_steps_and_lanes_are_under_way() {
+    let world = World::new(
+        "stages: {a: {steps: [{name: x, run: slow}, {name: y, needs: [], run: slow}, {name: z, needs: [x, y], run: ok}]}, \
+         b: {needs: [], steps: [run: slow]}, c: {needs: [], steps: [run: ok]}, d: {needs: [a, b, c], steps: [run: ok]}}",
+    );
+    world.push("first");
+    world.fail(1, "a.x");
+    world.retry(1, Some("a.x")).unwrap();
+    world.finish(1, "a.x");
+    world.expect(1, "running", &[("a.y", "running"), ("a.z", "pending")]);
+    world.finish(1, "a.y");
+    world.expect(1, "running", &[("a.z", "succeeded"), ("d.run", "pending")]);
+    world.finish(1, "b.run");
+    world.expect(1, "succeeded", &[("d.run", "succeeded")]);
+    assert_eq!(["a.y", "b.run", "c.run"].map(|step| world.operations(step).len()), [1, 1, 1]);
+}
+
+#[test]
+fn halted_lanes_go_on_only_once_the_stage_is_within_its_tolerance() {
+    let world = World::new(&format!(
+        "{}\nstages: {{a: {{each: ['*'], max-parallel: 2, steps: [run: slow]}}}}",
+        environments(3)
+    ));
+    world.push("first");
+    world.fail(1, "a.e1.run");
+    world.fail(1, "a.e2.run");
+    world.retry(1, Some("a.e2")).unwrap();
+    world.expect(1, "running", &[("a.e2.run", "running"), ("a.e3.run", "skipped: Halted")]);
+    world.finish(1, "a.e2.run");
+    world.expect(1, "failed", &[]);
+    world.retry(1, None).unwrap();
+    world.finish(1, "a.e1.run");
+    world.finish(1, "a.e3.run");
+    world.expect(1, "succeeded", &[]);
+}
+
+#[test]
+fn a_tolerated_failure_catches_up_in_order_even_past_a_stage_that_has_long_ended() {
+    for succeeds in [true, false] {
+        let world = World::new(&format!(
+            "{}\nstages: {{a: {{each: ['*'], tolerate: 1, steps: [run: slow]}}, b: {{steps: [run: ok]}}, c: {{each: ['*'], steps: [run: ok]}}}}",
+            environments(2)
+        ));
+        world.push("first");
+        world.finish(1, "a.e1.run");
+        world.fail(1, "a.e2.run");
+        world.expect(1, "partially_succeeded", &[("c.e1.run", "succeeded"), ("c.e2.run", BLOCKED)]);
+        world.retry(1, None).unwrap();
+        world.expect(1, "running", &[("c.e2.run", "pending")]);
+        if succeeds {
+            world.finish(1, "a.e2.run");
+            world.expect(1, "succeeded", &[("c.e2.run", "succeeded")]);
+        } else {
+            world.fail(1, "a.e2.run");
+            world.expect(1, "partially_succeeded", &[("c.e2.run", BLOCKED)]);
+        }
+        assert_eq!((world.runs_of("b.run"), world.runs_of("c.e1.run")), (vec![1], vec![1]));
+    }
+}
+
+#[test]
+fn a_rejected_approval_is_asked_again_and_a_retry_waits_for_a_freeze() {
+    let world = World::new("stages: {a: {steps: [approval: {approvers: [ann@example.com]}, run: slow]}}");
+    world.push("first");
+    world.decide(Caller::Local("ann@example.com".into()), 1, None, Verdict::Reject).unwrap();
+    world.retry(1, None).unwrap();
+    world.expect(1, "waiting", &[("a.approval", "waiting: Approval"), ("a.run", "pending")]);
+    assert_eq!(world.mail("ann@example.com").len(), 2);
+    world.click(1, "ann@example.com");
+    world.fail(1, "a.run");
+    world.freeze(Some("a"));
+    world.retry(1, None).unwrap();
+    world.expect(1, "waiting", &[("a.run", "waiting: Frozen")]);
+}
+
+#[test]
+fn a_retried_self_update_still_restarts_the_run_once() {
+    let world = World::new(
+        "stages: {a: {steps: [{self-update: true, cloudformation: {stack: s, template: t}}]}, b: {steps: [run: ok]}}",
+    );
+    world.fake().service.changes.insert("s".into(), "always".into());
+    let broken = towpath_core::task::Fault::failed(towpath_core::state::FailReason::DeployFailed, "no");
+    world.fake().service.unprepared.insert("a.cloudformation".into(), broken);
+    world.expect(world.push("first"), "failed", &[]);
+    world.fake().service.unprepared.clear();
+    world.retry(1, None).unwrap();
+    world.expect(1, "succeeded", &[("b.run", "succeeded")]);
+    assert_eq!(world.status(1).summary.restarts, 1);
+}
+
+#[test]
+fn a_retry_wider_than_one_commit_is_carried_through() {
+    let world = World::new(&format!(
+        "{}\nstages: {{a: {{steps: [run: slow]}}, b: {{each: ['*'], steps: [{{name: x, run: ok}}, run: ok]}}}}",
+        environments(120)
+    ));
+    world.fail(world.push("first"), "a.run");
+    world.retry(1, None).unwrap();
+    world.finish(1, "a.run");
+    assert_eq!(world.status(1).counts.succeeded, 241);
+    world.expect(1, "succeeded", &[]);
+}

@@ -1,0 +1,285 @@
+//! Going back, by hand and by `on-failure`.
+
+use towpath_core::plan::EnvValue;
+use towpath_core::registration::Protection;
+use towpath_core::state::{Cause, ErrorReason};
+use towpath_core::task::Fault;
+use towpath_engine::api::{ApiError, CancelMode, RolledBack};
+
+use crate::world::{World, environments};
+
+fn shop(version: u32, keys: &str) -> String {
+    format!(
+        r#"
+        stages:
+          build: {{steps: [{{run: "TAG=v{version}", artifacts: [site]}}]}}
+          prod:
+            {keys}
+            steps: [{{run: slow, input: build.run, env: {{TAG: "${{{{ outputs.build.run.TAG }}}} of ${{{{ run }}}}"}}}}]
+        "#
+    )
+}
+
+/// Runs 1 to `count` have each deployed their own version.
+fn released(count: u32, keys: &str) -> World {
+    let mut world = World::new(&shop(1, keys));
+    for version in 1..=count {
+        let run = world.edit_pipeline(&shop(version, keys)).push("next");
+        world.finish(run, "prod.run");
+    }
+    world
+}
+
+fn deploying(world: &World) -> String {
+    let EnvValue::Text(tag) = world.operations("prod.run").pop().unwrap().task.env["TAG"].clone() else { panic!() };
+    tag
+}
+
+#[track_caller]
+fn refusal(result: Result<RolledBack, ApiError>) -> String {
+    let Err(ApiError::Refused(why)) = result else { panic!("{result:?}") };
+    why
+}
+
+#[test]
+fn by_hand_it_deploys_the_earlier_plan_and_artifact_without_building_and_freezes_the_lane() {
+    let mut world = released(2, "paths: []");
+    world.edit_pipeline("stages: {other: {steps: [run: ok]}}").push("the lane leaves the file");
+    let back = world.roll_back("prod", None).unwrap();
+    assert_eq!((back.runs[0].run, back.runs[0].to, back.freeze.rollback), (4, 1, Some(4)));
+    let (first, again) = (world.operations("prod.run")[0].clone(), world.operations("prod.run")[2].clone());
+    assert_eq!((again.task.inputs, again.task.revision), (first.task.inputs, first.task.revision));
+    assert_eq!((deploying(&world), world.runs_of("build.run")), ("v1 of 1".into(), vec![1, 2]));
+    world.finish(4, "prod.run");
+    let status = world.status(4);
+    assert_eq!((status.summary.cause, status.summary.rollback_to, status.steps.len()), (Cause::Rollback, Some(1), 1));
+    assert!(status.warnings[0].contains("`towpath unfreeze prod`"), "{:?}", status.warnings);
+    world.expect(4, "succeeded", &[]);
+
+    world.edit_pipeline(&shop(2, "paths: []")).push("unrelated, and still faulty");
+    world.expect(5, "waiting", &[("prod.run", "waiting: Frozen")]);
+    world.edit_pipeline(&shop(1, "paths: []")).push("revert");
+    world.expect(6, "succeeded", &[("prod.run", "skipped: Unchanged")]);
+    assert_eq!(world.step(6, "prod.run").current_from, Some(1));
+    world.expect(5, "superseded", &[]);
+}
+
+#[test]
+fn each_rollback_goes_further_back_and_what_it_undid_is_never_taken_for_good() {
+    let mut world = released(3, "");
+    world.roll_back("prod", None).unwrap();
+    world.finish(4, "prod.run");
+    assert!(refusal(world.roll_back("prod", Some(3))).contains("(it can go back to run 1)"));
+    assert!(refusal(world.roll_back("prod", Some(2))).starts_with("prod already has run 2"));
+    world.unfreeze(None).unwrap();
+    world.edit_pipeline(&shop(4, "")).push("faulty too");
+    world.finish(5, "prod.run");
+    for (run, tag) in [(6, "v2 of 2"), (7, "v1 of 1")] {
+        world.roll_back("prod", None).unwrap();
+        assert_eq!(deploying(&world), tag);
+        world.finish(run, "prod.run");
+    }
+    assert!(refusal(world.roll_back("prod", None)).contains("no success before run 1"));
+}
+
+#[test]
+fn after_a_failure_it_goes_to_the_last_success_and_a_failed_rollback_can_be_asked_for_again() {
+    let mut world = released(2, "on-failure: rollback");
+    world.edit_pipeline(&shop(3, "")).push("fails");
+    world.fail(3, "prod.run");
+    for run in [4, 5] {
+        assert_eq!(world.roll_back("prod", None).unwrap().runs[0].to, 2);
+        world.fail(run, "prod.run");
+        world.expect(run, "failed", &[]);
+        assert_eq!(world.last_run(), run, "a rollback never rolls itself back");
+    }
+    assert!(matches!(world.retry(3, None), Err(ApiError::Refused(why)) if why.contains("rolled back")));
+    world.retry(5, None).unwrap();
+    world.finish(5, "prod.run");
+    world.expect(5, "succeeded", &[]);
+}
+
+#[test]
+fn with_no_earlier_success_or_an_artifact_that_is_gone_it_says_so_and_changes_nothing() {
+    let world = released(1, "");
+    assert_eq!(
+        refusal(world.roll_back("prod", None)),
+        "prod has no success before run 1 to go back to; nothing was changed"
+    );
+    assert!(
+        matches!(world.roll_back("prdo", None), Err(ApiError::NotFound(why)) if why.contains("did you mean `prod`"))
+    );
+
+    let world = released(2, "on-failure: rollback");
+    world.fake().blobs.retain(|key, _| !key.ends_with("artifact.zip"));
+    assert!(refusal(world.roll_back("prod", None)).contains("as what build.run made is gone"));
+    world.push("is not frozen");
+    world.fail(3, "prod.run");
+    world.expect(3, "failed", &[]);
+    assert!(
+        world.status(3).warnings[0].starts_with("prod failed and was not rolled back: prod cannot go back to run 2")
+    );
+    world.expect(world.push("finds the lane free"), "running", &[("prod.run", "running")]);
+    assert_eq!(world.last_run(), 4);
+}
+
+#[test]
+fn on_failure_it_asks_nobody_passes_window_and_freeze_and_leaves_the_failed_run_failed() {
+    let world = World::new(
+        "environments: {live: {account: 333333333333}}\nstages: {prod: {each: [live], on-failure: rollback, window: \
+         {from: '10:00', to: '10:01'}, steps: [approval: {approvers: [ann@example.com]}, run: slow]}}",
+    );
+    let (accounts, approvers) = (["333333333333".to_owned()].into(), vec!["ann@example.com".to_owned()]);
+    world.register(|registration| registration.protection = Some(Protection { accounts, approvers }));
+    for run in [1, 2] {
+        world.click(world.push("next"), "ann@example.com");
+        if run == 1 {
+            world.finish(1, "prod.live.run");
+        }
+    }
+    world.advance(towpath_core::time::Span::minutes(5));
+    world.freeze(None);
+    world.fail(2, "prod.live.run");
+    world.expect(3, "running", &[("prod.live.approval", "succeeded"), ("prod.live.run", "running")]);
+    world.finish(3, "prod.live.run");
+    world.expect(2, "failed", &[]);
+    assert_eq!((world.status(2).summary.rollbacks, world.mail("ann@example.com").len()), (vec![3], 2));
+    assert!(
+        world
+            .fake()
+            .messages
+            .iter()
+            .any(|message| message.run == 3 && message.subject.contains("rolls back prod.live"))
+    );
+}
+
+#[test]
+fn it_goes_first_in_line_and_supersedes_no_fix_whether_that_waits_or_still_builds() {
+    for concurrency in ["latest", "queue"] {
+        for is_built in [true, false] {
+            let world = World::new(&format!(
+                "stages: {{build: {{steps: [run: slow]}}, prod: {{on-failure: rollback, concurrency: {concurrency}, steps: [run: slow]}}}}"
+            ));
+            for run in [1, 2] {
+                world.finish(world.push("next"), "build.run");
+                if run == 1 {
+                    world.finish(1, "prod.run");
+                }
+            }
+            world.push("the fix");
+            if is_built {
+                world.finish(3, "build.run");
+            }
+            world.fail(2, "prod.run");
+            world.finish(4, "prod.run");
+            if !is_built {
+                world.finish(3, "build.run");
+            }
+            world.finish(3, "prod.run");
+            assert_eq!(world.runs_of("prod.run"), [1, 2, 4, 3]);
+            world.expect(3, "succeeded", &[]);
+        }
+    }
+}
+
+#[test]
+fn a_rollback_that_is_stuck_or_cancelled_lets_the_fix_in() {
+    for is_cancelled in [true, false] {
+        let world = released(1, "on-failure: rollback");
+        world.push("faulty");
+        world.push("the fix");
+        if !is_cancelled {
+            world.fake().service.unprepared.insert("prod.run".into(), Fault::error(ErrorReason::AccessDenied, "no"));
+        }
+        world.fail(2, "prod.run");
+        if is_cancelled {
+            world.cancel(4, CancelMode::Stop);
+        }
+        world.expect(4, if is_cancelled { "cancelled" } else { "superseded" }, &[]);
+        assert_eq!(world.step(3, "prod.run").attempt, 1);
+    }
+}
+
+fn fleet(keys: &str) -> World {
+    let world =
+        World::new(&format!("{}\nstages: {{prod: {{each: ['*'], {keys}, steps: [run: slow]}}}}", environments(3)));
+    for _ in 0..2 {
+        let run = world.push("next");
+        (1..=3).for_each(|lane| world.finish(run, &format!("prod.e{lane}.run")));
+    }
+    world
+}
+
+#[test]
+fn a_failed_lane_hands_its_slot_to_its_rollback() {
+    let world = fleet("on-failure: rollback, max-parallel: 1, tolerate: 1");
+    world.push("third");
+    world.fail(3, "prod.e1.run");
+    world.expect(3, "waiting", &[("prod.e2.run", "waiting: Capacity")]);
+    world.finish(4, "prod.e1.run");
+    world.expect(3, "partially_running", &[("prod.e2.run", "running")]);
+}
+
+#[test]
+fn rolling_back_a_stage_undoes_its_newest_run_and_leaves_the_lanes_that_never_got_it() {
+    let world = fleet("max-parallel: 1");
+    world.push("third");
+    world.finish(3, "prod.e1.run");
+    world.fail(3, "prod.e2.run");
+    let back = world.roll_back("prod", None).unwrap();
+    assert_eq!((back.runs[0].to, back.runs[0].lanes.join(" ")), (2, "prod.e1 prod.e2".into()));
+    assert_eq!(back.left, ["prod.e3 has run 2, not run 3"]);
+    world.expect(4, "partially_running", &[("prod.e2.run", "waiting: Capacity")]);
+    world.fail(4, "prod.e1.run");
+    world.finish(4, "prod.e2.run");
+    world.expect(4, "failed", &[("prod.e2.run", "succeeded")]);
+}
+
+#[test]
+fn a_rollback_by_hand_gets_the_next_slot() {
+    let world = fleet("max-parallel: 1");
+    world.push("third");
+    world.finish(3, "prod.e1.run");
+    world.roll_back("prod.e1", None).unwrap();
+    world.finish(3, "prod.e2.run");
+    world.expect(3, "waiting", &[("prod.e3.run", "waiting: Capacity")]);
+    world.finish(4, "prod.e1.run");
+    world.expect(3, "running", &[("prod.e3.run", "running")]);
+}
+
+#[test]
+fn by_hand_it_asks_the_lanes_approvers_and_an_idle_holder_gives_way_to_it() {
+    for concurrency in ["latest", "queue"] {
+        let world = World::new(&format!(
+            "stages: {{prod: {{concurrency: {concurrency}, steps: [{{name: before, approval: {{}}}}, run: ok, {{name: after, approval: {{}}}}]}}}}"
+        ));
+        world.approve(world.push("first"), "prod");
+        world.approve(1, "prod");
+        world.approve(world.push("faulty"), "prod");
+        world.push("the fix");
+        world.roll_back("prod", None).unwrap();
+        world.expect(4, "waiting", &[("prod.before", "waiting: Approval")]);
+        world.approve(4, "prod");
+        world.expect(2, "superseded", &[]);
+        world.expect(3, "waiting", &[("prod.before", "waiting: Approval")]);
+        assert_eq!(world.runs_of("prod.run"), [1, 2, 4]);
+    }
+}
+
+#[test]
+fn a_rollback_that_is_approved_late_does_not_undo_a_hotfix() {
+    let world =
+        World::new("stages: {build: {steps: [run: slow]}, prod: {concurrency: queue, steps: [approval: {}, run: ok]}}");
+    for _ in 0..2 {
+        let run = world.push("next");
+        world.finish(run, "build.run");
+        world.approve(run, "prod");
+    }
+    let hotfix = world.start(&[], &[towpath_engine::api::Override::Freeze]);
+    world.roll_back("prod", None).unwrap();
+    world.finish(hotfix, "build.run");
+    world.approve(hotfix, "prod");
+    world.approve(4, "prod");
+    world.expect(4, "superseded", &[]);
+    assert_eq!(world.runs_of("prod.run"), [1, 2, 3]);
+}

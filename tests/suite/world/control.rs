@@ -1,0 +1,54 @@
+//! What an operator does to a world: start by hand, retry, roll back, freeze, and read the record.
+
+use towpath_engine::api::*;
+
+use super::World;
+
+impl World {
+    #[track_caller]
+    pub fn start(&self, only: &[&str], overrides: &[Override]) -> u64 {
+        let request = StartRequest {
+            revision: None,
+            only: only.iter().map(|&lane| lane.to_owned()).collect(),
+            overrides: overrides.iter().copied().collect(),
+            reason: Some("checkout is down".to_owned()).filter(|_| !overrides.is_empty()),
+        };
+        self.request(self.api().start_with(&self.name, &request)).unwrap()
+    }
+
+    pub fn retry(&self, run: u64, target: Option<&str>) -> Result<Retried, ApiError> {
+        self.request(self.api().retry(&self.id(run), target))
+    }
+
+    pub fn roll_back(&self, lane: &str, to: Option<u64>) -> Result<RolledBack, ApiError> {
+        self.request(self.api().rollback(&self.name, &RollbackRequest { lane: lane.to_owned(), to, reason: None }))
+    }
+
+    #[track_caller]
+    pub fn freeze(&self, lane: Option<&str>) {
+        let request = FreezeRequest { lane: lane.map(str::to_owned), reason: Some("year end".to_owned()) };
+        self.request(self.api().freeze(&self.name, &request)).unwrap();
+    }
+
+    pub fn unfreeze(&self, lane: Option<&str>) -> Result<Thawed, ApiError> {
+        let request = FreezeRequest { lane: lane.map(str::to_owned), reason: None };
+        self.request(self.api().unfreeze(&self.name, &request))
+    }
+
+    /// Every page.
+    pub fn audit(&self, mut query: AuditQuery) -> Vec<AuditEntry> {
+        let mut entries = Vec::new();
+        loop {
+            let page = self.block_on(self.api().audit(&self.name, &query)).unwrap();
+            entries.extend(page.entries);
+            query.cursor = page.cursor;
+            if query.cursor.is_none() {
+                return entries;
+            }
+        }
+    }
+
+    pub fn last_run(&self) -> u64 {
+        self.block_on(self.api().status(&self.name, None)).unwrap().summary.run
+    }
+}
