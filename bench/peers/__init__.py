@@ -1,0 +1,1 @@
+"""What towpath is measured beside."""

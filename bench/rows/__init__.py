@@ -1,0 +1,14 @@
+"""The rows of the table, in order. Each is a module with `measure(setting: Setting) -> Row`."""
+
+from collections.abc import Callable
+
+from bench.rows import accounts, growth, overhead, source
+from bench.setting import Setting
+from bench.table import Row
+
+ROWS: dict[str, Callable[[Setting], Row]] = {
+    "accounts": accounts.measure,
+    "overhead": overhead.measure,
+    "growth": growth.measure,
+    "source": source.measure,
+}

@@ -1,0 +1,74 @@
+"""Do a step and `status` cost the same in a large run, and after many runs?"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from bench.project import Project, in_a_chain, in_lanes
+from bench.setting import Setting, UnmeasuredError, call, say
+from bench.table import Line, Row, duration, megabytes
+from bench.timing import Samples, in_turns, median, peak, raw
+
+SIZES = (100, 1_000, 10_000)
+HISTORIES = (10, 10_000)
+LANE = 10
+# `status` takes milliseconds, so it needs more samples, and can have them.
+LOOKS = 5
+
+
+def level(what: str, figures: list[float]) -> Line:
+    """Growth is judged from the first figure to the worst."""
+    growth = max(figures[1:]) / figures[0]
+    shown = f"{', '.join(map(duration, figures[1:]))}: {growth:.2f} times"
+    return Line(what, shown, duration(figures[0]), "within 2 times", growth <= 2)
+
+
+def by_size(setting: Setting, samples: Samples) -> list[Line]:
+    shapes = {
+        "a chain": [in_a_chain(setting, f"chain-{size}", size) for size in SIZES],
+        f"lanes of {LANE}": [in_lanes(setting, f"lanes-{size}", size // LANE, LANE) for size in SIZES],
+    }
+    lines = []
+    for shape, projects in shapes.items():
+        for size, project in zip(SIZES, projects, strict=True):
+            # The largest run is an average of many steps as it is.
+            samples |= in_turns(1 if size == SIZES[-1] else setting.repeats, {f"{size} in {shape}": project.first_run})
+        each = [median(samples[f"{size} in {shape}"]) / size for size in SIZES]
+        lines.append(level(f"A step in {shape}, at 1,000 and 10,000 steps beside 100", each))
+    looks = {f"status of {len(it.steps)}": partial(it.timed, "status") for it in shapes[f"lanes of {LANE}"]}
+    samples |= in_turns(setting.repeats * LOOKS, looks)
+    lines.append(level("`status`, at 1,000 and 10,000 steps beside 100", [median(samples[name]) for name in looks]))
+    most = max(map(peak, samples.values()))
+    return [*lines, Line("Peak memory at 10,000 steps", megabytes(most), "", "under 200 MB", most < 200e6)]
+
+
+def with_history(setting: Setting, runs: int) -> Project:
+    """Every past run is really run, as a pipeline of one step. The next runs have 100."""
+    past = in_a_chain(setting, f"past-{runs}", 1)
+    project = in_a_chain(setting, f"after-{runs}", SIZES[0])
+    file = past.source / "towpath.yml"
+    file.write_text(file.read_text().replace('"steps":', '"concurrency": "parallel", "steps":'))
+    env = past.env | {"TOWPATH_HOME": str(project.home)}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 1) as pool:
+        list(pool.map(lambda _: call(past.towpath, "run", cwd=past.source, env=env), range(runs)))
+    if (newest := project.ask("status")["run"]) != runs or project.ask("status", "1")["state"] != "succeeded":
+        raise UnmeasuredError(f"the home should hold runs 1 to {runs}, and its newest is {newest}")
+    return project
+
+
+def by_history(setting: Setting, samples: Samples) -> list[Line]:
+    say(f"   making {HISTORIES[-1]:,} past runs")
+    projects = {runs: with_history(setting, runs) for runs in HISTORIES}
+    steps = {f"run after {runs}": project.run for runs, project in projects.items()}
+    looks = {f"status after {runs}": partial(project.timed, "status") for runs, project in projects.items()}
+    samples |= in_turns(setting.repeats, steps) | in_turns(setting.repeats * LOOKS, looks)
+    return [
+        level("A step, after 10,000 runs beside 10", [median(samples[name]) / SIZES[0] for name in steps]),
+        level("`status`, after 10,000 runs beside 10", [median(samples[name]) for name in looks]),
+    ]
+
+
+def measure(setting: Setting) -> Row:
+    samples: Samples = {}
+    lines = by_size(setting, samples) + by_history(setting, samples)
+    return Row("Growth", lines, raw(samples))

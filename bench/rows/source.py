@@ -1,0 +1,76 @@
+"""What does it cost to give each step a clean copy of a large source?"""
+
+import os
+import random
+import shutil
+from pathlib import Path
+
+from bench.project import Project, in_a_chain
+from bench.setting import Setting, UnmeasuredError
+from bench.table import Line, Row, duration, megabytes
+from bench.timing import Sample, in_turns, median, peak, raw, timed
+from bench.work import MARK
+
+FILES, BYTES, STEPS, SEED = 20_000, 200_000_000, 20, 1
+# Each step fails if it sees what the last one did, and then does the same.
+COMMAND = (
+    'test ! -e litter; test -s d7/d7/f7; test -s d19/d9/f99; test "$(<version)" = clean; '
+    f"mkdir litter; echo x >litter/x; rm d7/d7/f7; echo dirty >version; {MARK}"
+)
+
+
+def fill(folder: Path, total: int) -> None:
+    """Files of uneven sizes. Three in four are text, which deflates to about a third; the rest do not deflate."""
+    dice = random.Random(SEED)
+    words = [dice.randbytes(dice.randint(1, 5)).hex() for _ in range(500)]
+    text = " ".join(dice.choices(words, k=1_000_000)).encode()
+    weights = [dice.lognormvariate(0, 1.2) for _ in range(FILES)]
+    scale = total / sum(weights)
+    for at, weight in enumerate(weights):
+        size = max(1, round(weight * scale))
+        start = dice.randrange(len(text) - size)
+        path = folder / f"d{at // 1000}/d{at // 100 % 10}/f{at % 100}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text[start : start + size] if at % 4 else dice.randbytes(size))
+    (folder / "version").write_text("clean\n")
+
+
+def contents(folder: Path) -> dict[Path, int]:
+    return {path.relative_to(folder): path.stat().st_size for path in folder.rglob("*") if path.is_file()}
+
+
+def copy(source: Path, to: Path) -> Sample:
+    # Neither side should pay for writing out what the other left.
+    os.sync()
+    sample = timed("cp", "-r", source, to, cwd=source)
+    if contents(to) != contents(source):
+        raise UnmeasuredError("cp did not copy every file")
+    shutil.rmtree(to)
+    return sample
+
+
+def release(project: Project) -> Sample:
+    os.sync()
+    return project.first_run()
+
+
+def measure(setting: Setting) -> Row:
+    large, small = (in_a_chain(setting, name, STEPS, COMMAND) for name in ("large", "small"))
+    fill(large.source, BYTES)
+    fill(small.source, BYTES // 10)
+    sides = {"cp": lambda: copy(large.source, setting.folder / "copy"), "towpath": lambda: release(large)}
+    samples = in_turns(setting.repeats, sides) | {"a tenth": [release(small)]}
+    ours, one = median(samples["towpath"]), median(samples["cp"])
+    most, least = peak(samples["towpath"]), peak(samples["a tenth"])
+    copies = f"{duration(ours)}, {ours / one:.1f} copies"
+    lines = [
+        Line("The whole run, beside one `cp -r`", copies, duration(one), "at most 10 copies", ours <= 10 * one),
+        Line(
+            "Peak memory, beside as many files in 20 MB",
+            megabytes(most),
+            megabytes(least),
+            "the same, within a quarter",
+            most <= 1.25 * least,
+        ),
+    ]
+    return Row(f"A source of 200 MB and {FILES:,} files, a chain of {STEPS} steps", lines, raw(samples))

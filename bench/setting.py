@@ -1,0 +1,59 @@
+"""What every row is given: the binaries, a folder to work in, and how often to repeat."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+CARGO = os.environ.get("CARGO", "cargo")
+
+
+class UnmeasuredError(Exception):
+    """A tool is missing, or a side did not do its work. The message says what to do."""
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def call(*command: str | Path, cwd: Path = ROOT, env: dict[str, str] | None = None) -> str:
+    """Runs a command that is not being timed, and gives what it printed on stdout."""
+    try:
+        done = subprocess.run(
+            command, cwd=cwd, env=os.environ | (env or {}), stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+    except FileNotFoundError as error:
+        raise UnmeasuredError(f"cannot run {command[0]}: {error.strerror}") from error
+    if done.returncode != 0:
+        raise UnmeasuredError(f"`{' '.join(map(str, command))}` failed:\n{(done.stdout + done.stderr)[-2000:]}")
+    return done.stdout
+
+
+@dataclass
+class Setting:
+    """`folder` is the row's own: empty at first, and removed afterwards. Binaries are built when first asked for."""
+
+    folder: Path
+    repeats: int
+    given_towpath: Path | None
+    given_zips: Path | None
+
+    @cached_property
+    def towpath(self) -> Path:
+        if self.given_towpath:
+            return self.given_towpath
+        say("building towpath")
+        call(CARGO, "build", "--release", "--locked", "--package", "towpath", "--no-default-features")
+        return TARGET / "release/towpath"
+
+    def python_with(self, *requirements: str) -> Path:
+        """An interpreter that has these pinned packages. It is kept for the next time."""
+        tools = TARGET / "bench-tools"
+        if not (tools / "bin/pip").exists():
+            call(sys.executable, "-m", "venv", tools)
+        call(tools / "bin/pip", "install", "--quiet", "--disable-pip-version-check", *requirements)
+        return tools / "bin/python"
