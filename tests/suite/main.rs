@@ -3,6 +3,7 @@
 mod assembly;
 #[cfg(feature = "aws")]
 mod aws;
+mod crashes;
 mod frozen;
 mod laptop;
 mod pipeline_file;

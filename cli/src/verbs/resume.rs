@@ -28,6 +28,10 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
         Some(connection) => match &connection.station {
             Some(station) => {
                 let interrupts = Interrupts::catch()?;
+                // A run may have ended a moment before its process did. The next sweep tries again.
+                if let Err(error) = station.engine.send_outbox().await {
+                    say!("warning: a notice could not be sent: {error}");
+                }
                 let runs = adopt(&connection, station, args.run).await?;
                 let progress = Progress::new(global, &connection, Manner::Asking, &runs);
                 drive::see_through(&connection, station, &progress, interrupts).await?

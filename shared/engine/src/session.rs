@@ -118,12 +118,23 @@ impl Session<'_> {
         let Decision { answer, writes, effects } = decision;
         if !writes.is_empty() {
             let host = &self.engine.ports.host;
-            let attended: Vec<_> = effects.attend.iter().take_while(|run| host.attend(run)).collect();
             let transaction = Transaction { stamp: self.engine.stamp(), writes };
-            // A run that another process attends is one that it is about to store.
-            let is_ours = attended.len() == effects.attend.len();
-            let committed =
-                if is_ours { self.engine.ports.store.commit(&transaction).await } else { Err(StoreError::Conflict) };
+            let (mut attended, mut committed) = (Vec::new(), Ok(()));
+            for run in &effects.attend {
+                committed = match host.try_attend(run) {
+                    Ok(true) => {
+                        attended.push(run);
+                        continue;
+                    }
+                    // A run that another process attends is one that it is about to store.
+                    Ok(false) => Err(StoreError::Conflict),
+                    Err(fault) => Err(StoreError::Unavailable(fault.message)),
+                };
+                break;
+            }
+            if committed.is_ok() {
+                committed = self.engine.ports.store.commit(&transaction).await;
+            }
             attended.into_iter().filter(|_| committed.is_err()).for_each(|run| host.leave(run));
             match committed {
                 Ok(()) => self.remember(transaction),

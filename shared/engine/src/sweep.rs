@@ -21,6 +21,12 @@ impl Engine {
                 result = result.and(self.wake_run(&RunId { pipeline: pipeline.clone(), number }, sweep::overdue).await);
             }
         }
+        result.and(self.send_outbox().await)
+    }
+
+    /// Sends the notices that were committed and then left unsent, as by a process that died.
+    pub async fn send_outbox(&self) -> Result<(), EngineError> {
+        let mut result = Ok(());
         for (_, notice) in self.list(keys::OUTBOX, "").await? {
             result = result.and(self.deliver(&notice).await);
         }

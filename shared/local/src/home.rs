@@ -1,7 +1,6 @@
 //! The folder that holds all local state.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
@@ -35,10 +34,11 @@ impl Home {
             fs::create_dir_all(folder).map_err(disk_fault(folder))?;
         }
         let ignore = self.root.join(".gitignore");
-        match File::create_new(&ignore).and_then(|mut file| file.write_all(b"*\n")) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(disk_fault(&ignore)(error)),
-            _ => Ok(Home::at(&self.root)),
+        // A crash or a full disk may have left it empty, and git would then offer to commit the secrets.
+        if !fs::metadata(&ignore).is_ok_and(|file| file.len() > 0) {
+            fs::write(&ignore, "*\n").map_err(disk_fault(&ignore))?;
         }
+        Ok(Home::at(&self.root))
     }
 
     /// False only if it is certain that nothing has been stored here.

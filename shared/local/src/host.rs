@@ -81,7 +81,7 @@ impl LocalHost {
         runs.filter(|run| Lock::look(&self.run_lock(run)).is_ok_and(|lock| !lock.held && lock.note == SERVE)).collect()
     }
 
-    fn try_attend(&self, run: &RunId) -> io::Result<bool> {
+    fn lock(&self, run: &RunId) -> io::Result<bool> {
         let serves = self.serving() == Some(&run.pipeline);
         if !serves && self.is_attended(run) {
             return Ok(false);
@@ -128,6 +128,10 @@ impl Host for LocalHost {
 
     fn attend(&self, run: &RunId) -> bool {
         self.try_attend(run).inspect_err(|error| tracing::error!(%run, %error, "cannot lock the run")).unwrap_or(false)
+    }
+
+    fn try_attend(&self, run: &RunId) -> Result<bool, Fault> {
+        self.lock(run).map_err(disk_fault(&self.run_lock(run)))
     }
 
     fn leave(&self, run: &RunId) {

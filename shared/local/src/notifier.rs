@@ -1,9 +1,9 @@
 //! Messages as lines of `notifications.jsonl`.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use towpath_core::task::Fault;
 use towpath_engine::ports::{Event, Message, Notifier};
 
+use crate::steps::room;
 use crate::{LocalHost, blocking, disk_fault};
 
 pub struct FileNotifier {
@@ -24,13 +25,11 @@ impl Notifier for FileNotifier {
     async fn send(&self, message: &Message) -> Result<(), Fault> {
         let path = self.file.clone();
         let line = serde_json::to_string(message).map_err(disk_fault(&path))? + "\n";
-        blocking(move || {
-            // It holds approval links. A single appending write keeps the lines of several processes apart.
-            let file = File::options().append(true).create(true).mode(0o600).open(&path);
-            file.and_then(|mut file| file.write_all(line.as_bytes()).and_then(|()| file.sync_data()))
-                .map_err(disk_fault(&path))
-        })
-        .await
+        match blocking(move || append(&path, &line).map_err(disk_fault(&path))).await {
+            // The engine drops a notice that only a person could get through. This one must stay in the outbox.
+            Err(fault) if room::is_lacking(&fault.message) => Err(Fault::unreachable(fault.message)),
+            sent => sent,
+        }
     }
 
     async fn publish(&self, events: &[Event]) -> Result<(), Fault> {
@@ -43,6 +42,18 @@ impl Notifier for FileNotifier {
     async fn links_url(&self) -> Result<Option<String>, Fault> {
         Ok(self.host.links_url())
     }
+}
+
+/// Whole or not at all: what a full disk left of one line would spoil the next as well.
+fn append(path: &Path, line: &str) -> io::Result<()> {
+    // It holds approval links.
+    let mut file = File::options().append(true).create(true).mode(0o600).open(path)?;
+    file.lock()?;
+    let written = file
+        .metadata()
+        .and_then(|before| file.write_all(line.as_bytes()).inspect_err(|_| drop(file.set_len(before.len()))));
+    file.unlock().and(written)?;
+    file.sync_data()
 }
 
 fn has_ended(state: &str) -> bool {

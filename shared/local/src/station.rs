@@ -89,7 +89,7 @@ impl Station {
 
     /// Takes over a run whose process has gone. False if another attends it.
     pub async fn adopt(&self, run: &RunId) -> Result<bool, EngineError> {
-        if !self.host.attend(run) {
+        if !self.host.try_attend(run)? {
             return Ok(false);
         }
         self.revive(run).await.inspect_err(|_| self.host.leave(run))?;

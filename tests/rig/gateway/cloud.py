@@ -15,6 +15,7 @@ from botocore.serialize import create_serializer
 
 from . import emulator, models, validate, wire
 from .call import AwsError, Call, Check, Identity, Place
+from .crashes import Crashes
 from .events import Events
 from .faults import Faults
 from .journal import Journal
@@ -58,6 +59,7 @@ class Cloud:
         self.journal = Journal(folder)
         self.events = Events(self.journal)
         self.faults = Faults()
+        self.crashes = Crashes()
         self.services: dict[str, Service] = {}
 
     def answer(self, request: Request, *, internal: bool = False) -> Response:
@@ -73,6 +75,8 @@ class Cloud:
         operation, labels = models.identify(service, protocol, request)
         params = wire.decode_request(operation, protocol, request, labels)
         call = Call(service, operation, protocol, params, caller, Place(caller.account, region), request, internal)
+        if self.crashes.strikes(call, "before"):
+            raise HangUpError
         fault = self.faults.take(call)
         try:
             if fault and (injected := fault.error(call)):
@@ -81,7 +85,7 @@ class Cloud:
         except AwsError as error:
             response = wire.encode_error(service, protocol, error)
         self.journal.record(call, self._error_code(call, response), fault.kind if fault else None)
-        if fault and fault.kind == "lost-reply":
+        if self.crashes.strikes(call, "after") or (fault and fault.kind == "lost-reply"):
             raise HangUpError
         return response
 

@@ -11,6 +11,7 @@ from typing import Any
 from . import emulator
 from .call import HOME_ACCOUNT, HOME_REGION, AwsError, Place
 from .cloud import Cloud
+from .crashes import DRIVER
 from .faults import Fault
 from .services import codecommit, github
 from .services.functions import Functions
@@ -118,6 +119,14 @@ class Control:
 
     def control_heal(self, _place: Place, mentions: str) -> None:
         self._cloud.faults.clear(mentions)
+
+    def control_crash(self, place: Place, seed: int, one_in: int) -> None:
+        """From now on, kills the account's driver at about one in so many of its calls."""
+        self._cloud.crashes.plan(place, seed, one_in)
+
+    def control_crashes(self, place: Place) -> Json:
+        working = emulator.invoked_processes(place.arn("lambda", f"function:{DRIVER}"))
+        return {"kills": self._cloud.crashes.kills(place), "working": len(working)}
 
     def control_hold(self, _place: Place, name: str) -> None:
         """Keeps a project's builds queued, or an application's deployments in progress."""

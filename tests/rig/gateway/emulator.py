@@ -10,6 +10,7 @@ import importlib
 import json
 import os
 import secrets
+import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -221,6 +222,13 @@ def resource_policy(arn: str) -> tuple[Json | None, str | None]:
 def bucket_region(name: str) -> str | None:
     buckets = module("services.s3")._buckets._data
     return next((found.get("region") or "us-east-1" for key, found in list(buckets.items()) if key[-1] == name), None)
+
+
+def invoked_processes(function_arn: str) -> list["subprocess.Popen[bytes]"]:
+    """The processes, which are the rig's own children, that are handling an invocation of the function."""
+    workers = [worker for pool in list(module("core.lambda_runtime")._workers.values()) for worker in list(pool)]
+    found = [worker._proc for worker in workers if worker.in_use and worker.config["FunctionArn"] == function_arn]
+    return [process for process in found if process and process.poll() is None]
 
 
 def session(role_arn: str, name: str) -> Identity:

@@ -4,6 +4,7 @@ mod approvals;
 mod bad_events;
 mod baking;
 mod blocked;
+mod crashes;
 mod doctor;
 mod frozen;
 mod guard;

@@ -35,7 +35,7 @@ fn first_mark(project: &Project, name: &str) -> String {
 }
 
 /// A zombie counts as dead: in a container, nothing may be there to collect it.
-fn is_alive(pid: &str) -> bool {
+pub fn is_alive(pid: &str) -> bool {
     let state = match std::fs::read_to_string(format!("/proc/{pid}/stat")) {
         Ok(stat) => stat.rsplit(") ").next().unwrap().to_owned(),
         Err(_) if cfg!(target_os = "linux") => return false,

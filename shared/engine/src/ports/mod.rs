@@ -126,6 +126,11 @@ pub trait Host: Send + Sync {
         true
     }
 
+    /// As `attend`, but tells a rival from trouble such as a full disk.
+    fn try_attend(&self, run: &RunId) -> Result<bool, Fault> {
+        Ok(self.attend(run))
+    }
+
     /// Undoes `attend` for a run that was not stored after all.
     fn leave(&self, _run: &RunId) {}
 }

@@ -12,7 +12,6 @@ use towpath_core::yaml::quote;
 use towpath_engine::ports::{Host, System};
 
 use super::collect::collect;
-use super::files::blocking;
 use super::job::{Halt, Job, git_ceiling};
 use super::process::describe;
 use super::process::shell::Shell;
@@ -214,7 +213,7 @@ impl Runner<'_> {
         self.job.end_children().await;
         for (rules, zip) in expanded {
             let source = build.source.clone();
-            let remarks = blocking(move || collect(&source, &rules, &zip)).await?;
+            let remarks = self.job.room().retry_blocking(move || collect(&source, &rules, &zip)).await?;
             remarks.iter().for_each(|remark| self.job.log.note(remark));
         }
         Ok(())

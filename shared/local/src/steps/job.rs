@@ -18,6 +18,7 @@ use towpath_engine::archive::ArchiveError;
 use super::log::Log;
 use super::process::Env;
 use super::process::group::{self, Group};
+use super::room::Room;
 use super::values::{Values, Variables};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -57,6 +58,10 @@ impl Stopper {
     pub fn stop(&self) {
         self.0.send_replace(true);
     }
+
+    pub(super) async fn stopped(&self) {
+        self.0.subscribe().wait_for(|stop| *stop).await.ok();
+    }
 }
 
 pub struct Job {
@@ -93,6 +98,10 @@ impl Job {
         })
     }
 
+    pub(super) fn room(&self) -> Room {
+        Room { stopper: self.stopper.clone(), holdup: self.holdup.clone() }
+    }
+
     pub(super) fn warn(&mut self, warning: &str) {
         self.log.note(&format!("warning: {warning}"));
         self.warnings.push(self.log.masked(warning));
@@ -125,7 +134,7 @@ impl Job {
 
     /// Starts a process in a group of its own. It must do nothing until it is told to on its standard
     /// input, so that nothing ever runs that the ledger does not name.
-    pub(super) fn spawn(&mut self, mut command: Command, env: &Env, output: &PipeWriter) -> Result<Child, Halt> {
+    pub(super) async fn spawn(&mut self, mut command: Command, env: &Env, output: &PipeWriter) -> Result<Child, Halt> {
         self.check()?;
         let action = format!("start {}", command.get_program().display());
         GIT_LOCATIONS.iter().for_each(|name| _ = command.env_remove(name));
@@ -136,10 +145,12 @@ impl Job {
             command.envs(env).process_group(0);
             let process = tokio::process::Command::from(command).spawn()?;
             let group = Group::led_by(process.id().unwrap_or_default())?;
-            self.ledger.iter().try_for_each(|ledger| group.record_in(ledger))?;
             Ok(Child { process, control: tokio::net::UnixStream::from_std(ours)?, group })
         };
         let child = start().map_err(Halt::cannot(action))?;
+        if let Some(ledger) = &self.ledger {
+            self.room().retry(|| async { child.group.record_in(ledger).map_err(Halt::cannot_use(ledger)) }).await?;
+        }
         self.groups.push(child.group.clone());
         Ok(child)
     }

@@ -12,6 +12,8 @@ mod job;
 mod log;
 mod mask;
 mod process;
+mod receipt;
+pub(crate) mod room;
 mod run;
 pub mod values;
 

@@ -8,11 +8,17 @@ use towpath_core::yaml::quote;
 use super::job::{Halt, Job, git_ceiling};
 use super::process::shell::{Shell, word};
 use super::process::{Env, describe};
+use super::receipt::Receipt;
 
 /// `scratch` is a folder outside `folder`.
 pub async fn run(job: &mut Job, commands: &[String], folder: &Path, scratch: &Path, mut env: Env) -> Result<(), Halt> {
     env.extend([git_ceiling(folder)]);
-    let result = commands_in_turn(job, commands, folder, &scratch.join("failed"), env).await;
+    let receipt = Receipt::in_folder(scratch);
+    let result = commands_in_turn(job, commands, folder, &scratch.join("failed"), &receipt, env).await;
+    match result {
+        Ok(()) => receipt.write(),
+        Err(_) => receipt.refuse_from_now_on(),
+    }
     job.end_children().await;
     result
 }
@@ -22,6 +28,7 @@ async fn commands_in_turn(
     commands: &[String],
     folder: &Path,
     failed: &Path,
+    receipt: &Receipt,
     env: Env,
 ) -> Result<(), Halt> {
     // One item may be a whole script, so bash is asked which part of it failed.
@@ -29,9 +36,12 @@ async fn commands_in_turn(
     let file = text(word(failed.display().to_string()));
     let trap = text(word(format!(r#"[[ $- != *e* ]] || printf %s "$BASH_COMMAND" >|{file}"#)));
     let mut shell = Shell::new(job, "bash", &format!("set -e -o pipefail; trap {trap} ERR"), folder, env)?;
-    for command in commands {
+    for (number, command) in (1..).zip(commands) {
         job.log.echo(command);
-        let status = shell.run(job, command).await?;
+        let status = match number == commands.len() {
+            true => shell.run_then(job, command, &receipt.command()).await?,
+            false => shell.run(job, command).await?,
+        };
         if !status.success() {
             shell.close(job).await?;
             let line = failed_line(command, &fs::read_to_string(failed).unwrap_or_default());

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
+use serde::de::IgnoredAny;
+use towpath_core::record::{Unreadable, decode, keys};
 use towpath_core::state::ErrorReason;
 use towpath_core::task::Fault;
 
@@ -52,7 +54,8 @@ fn create(path: &Path) -> Result<(), Fault> {
         "BEGIN; {TABLES}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT;
          PRAGMA journal_mode = WAL;"
     );
-    Connection::open(&draft).and_then(|connection| connection.execute_batch(&script)).map_err(disk_fault(&draft))?;
+    let made = Connection::open(&draft).and_then(|connection| connection.execute_batch(&script));
+    made.map_err(|error| Fault::error(ErrorReason::NeedsRepair, explain(&draft, &error)))?;
     fs::rename(&draft, path).map_err(disk_fault(path))
 }
 
@@ -108,9 +111,21 @@ fn objection(connection: &Connection, path: &Path, size: u64) -> rusqlite::Resul
         )));
     }
     if size <= CHECKED_BYTES {
-        let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        // `quick_check` would pass a damaged index, by which a finished step reads as one that never began.
+        let verdict: String = connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
         if verdict != "ok" {
             return Ok(Some(damaged(path, verdict.lines().last().unwrap_or_default())));
+        }
+    }
+    newer_records(connection, path)
+}
+
+/// A newer towpath may keep the schema and change the records. Each run that it makes rewrites one of these.
+fn newer_records(connection: &Connection, path: &Path) -> rusqlite::Result<Option<String>> {
+    let mut select = connection.prepare("SELECT body FROM records WHERE partition = ?1")?;
+    for body in select.query_map([keys::PIPELINES], |row| row.get::<_, String>(0))? {
+        if let Err(newer @ Unreadable::Newer { .. }) = decode::<IgnoredAny>(path.display(), body?.as_bytes()) {
+            return Ok(Some(newer.to_string()));
         }
     }
     Ok(None)
@@ -126,6 +141,10 @@ fn damaged(path: &Path, how: &str) -> String {
 pub fn explain(path: &Path, error: &rusqlite::Error) -> String {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => damaged(path, &error.to_string()),
+        // SQLite keeps the system's own reason to itself.
+        Some(ErrorCode::CannotOpen | ErrorCode::SystemIoFailure) => {
+            format!("cannot use {}: {error}; see whether its disk is full, or it is read-only", path.display())
+        }
         _ => format!("cannot use {}: {error}", path.display()),
     }
 }

@@ -46,6 +46,11 @@ class Functions:
         seconds, log = time.time() - began, result.get("log") or ""
         outcome = {"reply": result.get("body"), "error": error, "seconds": seconds, "log": log}
         self.invocations.append({"function": name, "event": event} | outcome)
+        arn = function.get("config", function)["FunctionArn"]
+        if self._cloud.crashes.explains(arn) and "Runtime.ExitError" in str(error):
+            error = "killed by the rig"
+            if self._cloud.crashes.comes_again_soon(arn):
+                self._show_again(event.get("Records", []))
         if name.startswith("towpath-"):
             self._check_own_needs(function.get("config", function), event)
             # A timer or the sweep would make up for these, and no story would notice.
@@ -54,6 +59,19 @@ class Functions:
         head = f"{time.strftime('%T')} {name} {seconds:.2f}s {f'FAILED {error}' if error else 'ok'}"
         self._cloud.journal.append("functions.log", f"{head}\n{log}")
         return result
+
+    def _show_again(self, messages: list[Json]) -> None:
+        for message in messages:
+            region, account, queue = message["eventSourceARN"].split(":")[3:]
+            admin = self._cloud.admin(Place(account, region))
+            url = admin("sqs", "GetQueueUrl", QueueName=queue)["QueueUrl"]
+            admin(
+                "sqs",
+                "ChangeMessageVisibility",
+                QueueUrl=url,
+                ReceiptHandle=message["receiptHandle"],
+                VisibilityTimeout=0,
+            )
 
     def _check_own_needs(self, config: Json, event: Any) -> None:
         """Lambda writes logs and reads queues as the function's role; ministack does both for free."""

@@ -33,9 +33,11 @@ pub(super) struct Hook<'a> {
 /// CodeDeploy's code for a script's failure, and words that follow the script's name.
 type Trouble = (&'static str, String);
 
-pub(super) fn environment(job: &mut Job, deployment: &Deployment, place: &Held) -> Result<Env, Halt> {
+pub(super) async fn environment(job: &mut Job, deployment: &Deployment, place: &Held) -> Result<Env, Halt> {
     let (target, folder) = (&deployment.target, place.work_folder());
-    [target, &folder].into_iter().try_for_each(|path| fs::create_dir_all(path).map_err(Halt::cannot_use(path)))?;
+    for path in [target, &folder] {
+        job.room().retry(|| async { fs::create_dir_all(path).map_err(Halt::cannot_use(path)) }).await?;
+    }
     let (ceiling, above_target) = git_ceiling(target);
     let own = [
         ("APPLICATION_NAME", deployment.application.clone()),
@@ -81,7 +83,7 @@ impl Hook<'_> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", GATE]).arg(&path).current_dir(self.folder).env("LIFECYCLE_EVENT", self.name);
         let output = job.open_output()?;
-        let Child { mut process, mut control, group } = job.spawn(command, self.env, &output)?;
+        let Child { mut process, mut control, group } = job.spawn(command, self.env, &output).await?;
         drop(output);
         let ran = async {
             control.write_all(b"\n").await?;

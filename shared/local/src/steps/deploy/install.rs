@@ -12,6 +12,7 @@ use towpath_core::yaml::quote;
 
 use crate::steps::files;
 
+#[derive(Clone)]
 pub(super) struct Install {
     pub spec: Server,
     pub bundle: PathBuf,

@@ -140,12 +140,13 @@ impl Agent<'_> {
         for name in ["AfterInstall", "ApplicationStart", "ValidateService"] {
             self.hook(name, &spec, &revision, None).await?;
         }
-        self.place.set_current(&revision)
+        let place = self.place;
+        self.job.room().retry(|| async { place.set_current(&revision) }).await
     }
 
     async fn download(&mut self) -> Result<(Server, Revision), Halt> {
         self.place.end_orphans().await?;
-        self.env = hooks::environment(self.job, self.deployment, self.place)?;
+        self.env = hooks::environment(self.job, self.deployment, self.place).await?;
         let (zips, root) = (self.deployment.zips.clone(), self.deployment.root.clone());
         let Bundle { mut stack, file_name, appspec, content } =
             blocking(move || Bundle::open(&zips, root.as_deref())).await?;
@@ -160,7 +161,7 @@ impl Agent<'_> {
         }
         let revision = self.place.revision(&self.deployment.id, &self.deployment.label);
         let unpacked = revision.clone();
-        blocking(move || unpacked.store(&mut stack, &content)).await?;
+        self.job.room().retry_blocking(move || unpacked.store(&mut stack, &content)).await?;
         Ok((spec, revision))
     }
 
@@ -205,8 +206,8 @@ impl Agent<'_> {
             record: self.place.install_record(),
             file_exists: spec.file_exists.unwrap_or(self.deployment.file_exists),
         };
-        let count =
-            blocking(move || install.run()).await.map_err(|cause| Halt::Failed(format!("Install failed: {cause}")))?;
+        let install = move || install.clone().run().map_err(|cause| Halt::Failed(format!("Install failed: {cause}")));
+        let count = self.job.room().retry_blocking(install).await?;
         let (plural, target) = (if count == 1 { "" } else { "s" }, self.deployment.target.display());
         self.job.log.note(&format!("installed {count} file{plural} under {target}"));
         Ok(())

@@ -1,8 +1,8 @@
 //! What an attempt keeps on disk, so that another process can finish its story.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
-use std::io;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -17,8 +17,11 @@ use crate::steps::deploy::Place;
 use crate::steps::files::{self, blocking, file_name};
 use crate::steps::job::Halt;
 use crate::steps::process::group;
+use crate::steps::receipt::Receipt;
 
 const SCRATCH_PREFIX: &str = "towpath-step-";
+/// Twice the limit of a step's outputs.
+const SPARE_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
 pub(super) struct Attempt {
@@ -27,8 +30,18 @@ pub(super) struct Attempt {
     /// For a deployment.
     pub place: Option<Place>,
     result: PathBuf,
+    /// Spaces, written beforehand, so that a disk that fills up meanwhile still takes the result.
+    spare: PathBuf,
     /// A link to the folder that the attempt works in.
     scratch: PathBuf,
+}
+
+/// What an attempt has left that no process is working on.
+pub(super) enum Remains {
+    Outcome(Outcome),
+    /// The folder of a `run` step whose commands have all succeeded.
+    Finished(PathBuf),
+    Nothing,
 }
 
 /// How a job ended.
@@ -82,7 +95,19 @@ impl Attempt {
                 Place(home.join("deployments").join(file_name(&settings.application)).join(group))
             });
         let ledger = place.as_ref().map_or_else(|| file("processes"), |place| place.ledger(&task.token));
-        Ok(Attempt { log: log_path(home, task), ledger, place, result: file("json"), scratch: file("work") })
+        Ok(Attempt {
+            log: log_path(home, task),
+            ledger,
+            place,
+            result: file("json"),
+            spare: file("spare"),
+            scratch: file("work"),
+        })
+    }
+
+    /// It can have, unknown to the database, if that was restored from a backup or lost the end of its log.
+    pub fn has_begun(&self) -> bool {
+        self.result.exists() || self.spare.exists()
     }
 
     /// Makes the folder to work in. It is outside the home, and so outside the user's project,
@@ -91,10 +116,8 @@ impl Attempt {
         let folder =
             fs::canonicalize(std::env::temp_dir())?.join(format!("{SCRATCH_PREFIX}{:016x}", System.random() as u64));
         files::create_parent(&self.scratch)?;
-        // A home whose database was removed numbers its runs from 1 again.
-        [&self.result, &self.scratch]
-            .into_iter()
-            .try_for_each(|path| files::if_there(fs::remove_file(path)).map(drop))?;
+        files::if_there(fs::remove_file(&self.scratch))?;
+        fs::write(&self.spare, [b' '; SPARE_BYTES])?;
         symlink(&folder, &self.scratch)?;
         DirBuilder::new().mode(0o700).create(&folder)?;
         Ok(folder)
@@ -102,28 +125,56 @@ impl Attempt {
 
     /// Stores the outcome and clears up. Gives the outcome back if it could not be stored.
     pub async fn conclude(&self, outcome: Option<Outcome>) -> Option<Outcome> {
-        let result = self.result.clone();
-        let unstored = blocking(move || outcome.filter(|outcome| files::write_json(&result, outcome).is_err())).await;
+        let attempt = self.clone();
+        let unstored = blocking(move || outcome.filter(|outcome| attempt.store(outcome).is_err())).await;
         if let Err(error) = self.clear_up().await {
             tracing::warn!("cannot clear up after a step: {error}");
         }
         unstored
     }
 
-    /// For an attempt that no process is working on: ends what it left, and gives its outcome if it had one.
-    pub async fn recover(&self) -> Result<Option<Outcome>, Fault> {
+    fn store(&self, outcome: &Outcome) -> io::Result<()> {
+        files::write_json(&self.result, outcome).or_else(|_| {
+            let mut spare = File::options().write(true).open(&self.spare)?;
+            spare.write_all(&serde_json::to_vec(outcome)?).and_then(|()| spare.sync_data())
+        })
+    }
+
+    fn in_the_spare(&self) -> Option<Outcome> {
+        files::read_json(&self.spare).ok().flatten()
+    }
+
+    /// For an attempt that no process is working on: ends the processes that it left.
+    pub async fn recover(&self) -> Result<Remains, Fault> {
+        self.folder().inspect(|folder| Receipt::in_folder(folder).refuse_from_now_on());
+        group::end_recorded(&self.ledger).await.map_err(disk_fault(&self.ledger))?;
+        let outcome = files::read_json(&self.result).map_err(disk_fault(&self.result))?.or_else(|| self.in_the_spare());
+        if let (None, Some(folder)) = (&outcome, self.finished_folder()) {
+            return Ok(Remains::Finished(folder));
+        }
         self.clear_up().await.map_err(disk_fault(&self.ledger))?;
-        files::read_json(&self.result).map_err(disk_fault(&self.result))
+        Ok(outcome.map_or(Remains::Nothing, Remains::Outcome))
+    }
+
+    pub fn finished_folder(&self) -> Option<PathBuf> {
+        self.folder().filter(|folder| Receipt::in_folder(folder).is_there())
+    }
+
+    fn folder(&self) -> Option<PathBuf> {
+        let is_ours = |folder: &PathBuf| {
+            folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(SCRATCH_PREFIX))
+        };
+        fs::read_link(&self.scratch).ok().filter(is_ours)
     }
 
     async fn clear_up(&self) -> io::Result<()> {
         group::end_recorded(&self.ledger).await?;
-        let is_ours = |folder: &PathBuf| {
-            folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(SCRATCH_PREFIX))
-        };
-        if let Some(folder) = fs::read_link(&self.scratch).ok().filter(is_ours) {
+        if let Some(folder) = self.folder() {
             blocking(move || files::remove_folder(&folder)).await;
             files::if_there(fs::remove_file(&self.scratch))?;
+        }
+        if self.in_the_spare().is_none() {
+            files::if_there(fs::remove_file(&self.spare))?;
         }
         Ok(())
     }

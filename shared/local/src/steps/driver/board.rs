@@ -2,33 +2,26 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use tokio::sync::watch;
 use towpath_core::state::WaitReason;
 use towpath_core::task::Fault;
 use towpath_engine::ports::Wake;
 
 use super::attempt::Outcome;
 use crate::steps::deploy::{Held, Place};
-use crate::steps::job::Stopper;
+use crate::steps::room::Room;
 
 #[derive(Default)]
 pub(super) struct Board {
     limit: usize,
     closed: bool,
     prepared: HashSet<String>,
-    running: HashMap<String, Running>,
+    running: HashMap<String, Room>,
     /// Results that the disk would not take.
     unstored: HashMap<String, Outcome>,
     /// Attempts that were cancelled. A start that comes late must not run them after all.
     cancelled: HashSet<String>,
     waiting_for_slot: VecDeque<Wake>,
     waiting_for_group: HashSet<Wake>,
-}
-
-#[derive(Clone, Default)]
-pub(super) struct Running {
-    pub stopper: Stopper,
-    pub holdup: watch::Sender<String>,
 }
 
 pub(super) enum Seen {
@@ -56,7 +49,7 @@ impl Board {
         token: &str,
         wake: Wake,
         place: Option<&Place>,
-    ) -> Result<Option<(Running, Option<Held>)>, Fault> {
+    ) -> Result<Option<(Room, Option<Held>)>, Fault> {
         if self.running.contains_key(token) || self.cancelled.contains(token) {
             return Ok(None);
         }
@@ -104,6 +97,11 @@ impl Board {
     pub fn close(&mut self) {
         self.closed = true;
         self.running.values().for_each(|running| running.stopper.stop());
+    }
+
+    /// Whether the attempt was stopped only because this process is ending.
+    pub fn leaves_to_the_next(&self, token: &str) -> bool {
+        self.closed && !self.cancelled.contains(token)
     }
 
     pub fn is_idle(&self) -> bool {

@@ -13,17 +13,18 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use async_trait::async_trait;
 use tokio::sync::watch;
 use towpath_core::kinds;
-use towpath_core::state::WaitReason;
+use towpath_core::state::{ErrorReason, WaitReason};
 use towpath_core::task::{Fault, Move, Progress, Report, Task};
 use towpath_core::time::Span;
 use towpath_engine::bake::Baker;
 use towpath_engine::ports::{Blobs, Drivers, Host, LogPage, StepDriver, System, Timer, Timers, Wake};
 
-use self::attempt::{Attempt, Outcome};
-use self::board::{Board, Running, Seen};
+use self::attempt::{Attempt, Outcome, Remains};
+use self::board::{Board, Seen};
 use super::deploy::Held;
 use super::files::blocking;
 use super::job::{Halt, Job};
+use super::room::{self, Room};
 use super::{log, process};
 use crate::{disk_fault, locked};
 
@@ -41,6 +42,12 @@ struct Shared {
     board: Mutex<Board>,
     /// Changes whenever a job has ended.
     ended: watch::Sender<()>,
+}
+
+enum Errand {
+    Whole(Option<Held>),
+    /// Only what follows a `run` step's commands, in the folder where they finished.
+    Rest(PathBuf),
 }
 
 impl Steps {
@@ -73,24 +80,32 @@ impl Steps {
 
     async fn start(&self, task: &Task) -> Result<Report, Fault> {
         let attempt = Attempt::new(&self.0.home, task)?;
+        if attempt.has_begun() {
+            return self.look(task, Progress::Lost).await;
+        }
         let admitted = self.board().admit(&task.token, wake(task), attempt.place.as_ref())?;
-        let Some((running, held)) = admitted else { return self.look(task, Progress::Lost).await };
-        tokio::spawn(self.clone().carry_out(task.clone(), attempt, running, held));
-        Ok(Report::new(Progress::Running).look_after(LOOK_AFTER))
+        let Some((room, held)) = admitted else { return self.look(task, Progress::Lost).await };
+        Ok(self.launch(task, attempt, room, Errand::Whole(held)))
     }
 
-    async fn carry_out(self, task: Task, attempt: Attempt, running: Running, held: Option<Held>) {
-        let mut holdups = running.holdup.subscribe();
+    fn launch(&self, task: &Task, attempt: Attempt, room: Room, errand: Errand) -> Report {
+        tokio::spawn(self.clone().carry_out(task.clone(), attempt, room, errand));
+        Report::new(Progress::Running).look_after(LOOK_AFTER)
+    }
+
+    async fn carry_out(self, task: Task, attempt: Attempt, room: Room, errand: Errand) {
+        let mut holdups = room.holdup.subscribe();
         let (steps, job_task, job_attempt) = (self.clone(), task.clone(), attempt.clone());
         // In a task of its own, so that even a panic gives the slot back.
-        let mut job = tokio::spawn(async move { steps.execute(&job_task, &job_attempt, running, held).await });
+        let mut job = tokio::spawn(async move { steps.execute(&job_task, &job_attempt, room, errand).await });
         let outcome = loop {
             tokio::select! {
                 outcome = &mut job => break outcome.unwrap_or_else(|error| Outcome::of(Err(Halt::cannot("go on")(error)))),
                 Ok(()) = holdups.changed() => self.wake(vec![wake(&task)]).await,
             }
         };
-        let kept = attempt.conclude(outcome).await;
+        let is_left = outcome.is_none() && self.board().leaves_to_the_next(&task.token);
+        let kept = if is_left && attempt.finished_folder().is_some() { None } else { attempt.conclude(outcome).await };
         let mut wakes = self.board().finish(&task.token, kept);
         wakes.push(wake(&task));
         self.wake(wakes).await;
@@ -98,21 +113,26 @@ impl Steps {
     }
 
     /// `None` if the job was stopped.
-    async fn execute(&self, task: &Task, attempt: &Attempt, running: Running, held: Option<Held>) -> Option<Outcome> {
-        let mut job = match Job::new(&attempt.log, Some(attempt.ledger.clone()), running.stopper) {
+    async fn execute(&self, task: &Task, attempt: &Attempt, room: Room, errand: Errand) -> Option<Outcome> {
+        let job = room.retry(|| async { Job::new(&attempt.log, Some(attempt.ledger.clone()), room.stopper.clone()) });
+        let mut job = match job.await {
             Ok(job) => job,
             Err(halt) => return Outcome::of(Err(halt)),
         };
-        job.holdup = running.holdup;
-        if task.attempt > 1 {
-            job.log.output(b"\n");
-            job.log.note(&format!("attempt {}", task.attempt));
-        }
-        let result = match attempt.begin() {
-            Ok(scratch) => {
-                work::Work { home: &self.0.home, blobs: &*self.0.blobs, task }.run(&mut job, &scratch, held).await
+        job.holdup = room.holdup.clone();
+        let work = work::Work { home: &self.0.home, blobs: &*self.0.blobs, task };
+        let result = match errand {
+            Errand::Rest(scratch) => work.take_over(&mut job, &scratch).await,
+            Errand::Whole(held) => {
+                if task.attempt > 1 {
+                    job.log.output(b"\n");
+                    job.log.note(&format!("attempt {}", task.attempt));
+                }
+                match room.retry(|| async { attempt.begin().map_err(Halt::cannot("make a folder to work in")) }).await {
+                    Ok(scratch) => work.run(&mut job, &scratch, held).await,
+                    Err(halt) => Err(halt),
+                }
             }
-            Err(error) => Err(Halt::cannot("make a folder to work in")(error)),
         };
         let result = result.map_err(|halt| match halt {
             Halt::Stopped => {
@@ -131,11 +151,30 @@ impl Steps {
     async fn look(&self, task: &Task, otherwise: Progress) -> Result<Report, Fault> {
         let seen = self.board().look(&task.token);
         let outcome = match seen {
+            Seen::Running { holdup } if room::is_lacking(&holdup) => {
+                return Err(Fault::error(
+                    ErrorReason::NeedsRepair,
+                    format!("{holdup}; make room and this step goes on"),
+                ));
+            }
             Seen::Running { holdup } => {
                 return Ok(Report::new(Progress::Running).saying(holdup).look_after(LOOK_AFTER));
             }
             Seen::Ended(outcome) => Some(outcome),
-            Seen::Unknown => Attempt::new(&self.0.home, task)?.recover().await?,
+            Seen::Unknown => {
+                let attempt = Attempt::new(&self.0.home, task)?;
+                match attempt.recover().await? {
+                    Remains::Outcome(outcome) => Some(outcome),
+                    Remains::Nothing => None,
+                    Remains::Finished(scratch) => {
+                        let admitted = self.board().admit(&task.token, wake(task), None)?;
+                        match admitted {
+                            Some((room, _)) => return Ok(self.launch(task, attempt, room, Errand::Rest(scratch))),
+                            None => attempt.conclude(None).await,
+                        }
+                    }
+                }
+            }
         };
         Ok(outcome.map_or_else(|| Report::new(otherwise), |outcome| outcome.report(task)))
     }

@@ -19,8 +19,12 @@ use crate::steps::collect::collect;
 use crate::steps::deploy::{self, Bundle, Deployment, Held};
 use crate::steps::files::{self, blocking, file_name};
 use crate::steps::job::{Halt, Job};
+use crate::steps::room::Room;
 use crate::steps::run;
 use crate::steps::values::{Values, Variables};
+
+const SOURCE: &str = "src";
+const OUTPUT: &str = "output";
 
 pub(super) struct Work<'a> {
     pub home: &'a Path,
@@ -65,20 +69,25 @@ impl Work<'_> {
 
     pub async fn run(&self, job: &mut Job, scratch: &Path, group: Option<Held>) -> Result<Outcome, Halt> {
         let inputs = self.inputs().await?;
-        let output = scratch.join("output");
-        fs::write(&output, "").map_err(Halt::cannot_use(&output))?;
+        let output = scratch.join(OUTPUT);
+        job.room().retry(|| async { fs::write(&output, "").map_err(Halt::cannot_use(&output)) }).await?;
         let mut variables = self.task.variables();
         variables.insert("TOWPATH_OUTPUT".to_owned(), EnvValue::Text(output.display().to_string()));
-        let mut outcome = match group {
+        let outcome = match group {
             Some(group) => self.deploy(job, paths(&inputs), variables, group).await?,
             None if self.task.kind == kinds::CODEBUILD => self.build(job, paths(&inputs), variables, scratch).await?,
             None => self.commands(job, paths(&inputs), variables, scratch).await?,
         };
-        outcome.outputs.extend(
-            read_outputs(&output)?.into_iter().map(|(key, value)| (job.log.masked(&key), job.log.masked(&value))),
-        );
-        check_outputs(&outcome.outputs).map_err(Halt::Failed)?;
-        Ok(outcome)
+        with_outputs(outcome, job, scratch)
+    }
+
+    /// What is left of a `run` step whose commands finished under an earlier process.
+    pub async fn take_over(&self, job: &mut Job, scratch: &Path) -> Result<Outcome, Halt> {
+        job.log.note("its commands had finished when towpath was interrupted, and are not run again");
+        // For the secrets to mask in its outputs.
+        job.resolve(&self.task.variables(), &self.values())?;
+        let outcome = self.keep_artifacts(job, scratch).await?;
+        with_outputs(outcome, job, scratch)
     }
 
     async fn commands(
@@ -89,17 +98,23 @@ impl Work<'_> {
         scratch: &Path,
     ) -> Result<Outcome, Halt> {
         let settings: Run = self.task.settings()?;
-        let (source, _) = unpack(zips, scratch).await?;
+        let (source, _) = unpack(&job.room(), zips, scratch).await?;
         let env = job.resolve(&variables, &self.values())?;
         run::run(job, &settings.commands, &source, scratch, env).await?;
+        self.keep_artifacts(job, scratch).await
+    }
+
+    async fn keep_artifacts(&self, job: &mut Job, scratch: &Path) -> Result<Outcome, Halt> {
+        let (settings, source): (Run, _) = (self.task.settings()?, scratch.join(SOURCE));
         if settings.artifacts.is_empty() {
             return Ok(Outcome::default());
         }
         let zip = scratch.join("artifact.zip");
         let written = zip.clone();
-        let remarks = blocking(move || collect(&source, &kept_by(&settings.artifacts, &source), &written)).await?;
+        let pack = move || collect(&source, &kept_by(&settings.artifacts, &source), &written);
+        let remarks = job.room().retry_blocking(pack).await?;
         remarks.iter().for_each(|remark| job.log.note(remark));
-        Ok(Outcome { artifact: Some(self.store(&zip).await?), ..Outcome::default() })
+        Ok(Outcome { artifact: Some(self.store(&job.room(), &zip).await?), ..Outcome::default() })
     }
 
     async fn build(
@@ -110,7 +125,7 @@ impl Work<'_> {
         scratch: &Path,
     ) -> Result<Outcome, Halt> {
         let settings: CodeBuild = self.task.settings()?;
-        let (source, mut stack) = unpack(zips, scratch).await?;
+        let (source, mut stack) = unpack(&job.room(), zips, scratch).await?;
         let secondary = |name: &String| (name.clone(), scratch.join(format!("secondary-{}.zip", file_name(name))));
         let build = Build {
             source,
@@ -126,10 +141,10 @@ impl Work<'_> {
         built.result()?;
         let mut outcome = Outcome { outputs: built.exported, ..Outcome::default() };
         if let Some(zip) = &build.artifact {
-            outcome.artifact = Some(self.store(zip).await?);
+            outcome.artifact = Some(self.store(&job.room(), zip).await?);
         }
         for (name, zip) in &build.secondary {
-            outcome.secondary.insert(name.clone(), self.store(zip).await?);
+            outcome.secondary.insert(name.clone(), self.store(&job.room(), zip).await?);
         }
         Ok(outcome)
     }
@@ -200,9 +215,9 @@ impl Work<'_> {
         futures::future::try_join_all(self.task.inputs.iter().map(|input| self.blobs.open(&input.key))).await
     }
 
-    async fn store(&self, zip: &Path) -> Result<Artifact, Fault> {
+    async fn store(&self, room: &Room, zip: &Path) -> Result<Artifact, Halt> {
         let key = self.task.blob_key(&zip.file_name().unwrap_or_default().to_string_lossy());
-        self.blobs.put_file(&key, zip).await?;
+        room.retry(|| async { self.blobs.put_file(&key, zip).await.map_err(Halt::from) }).await?;
         Ok(Artifact { key })
     }
 }
@@ -211,12 +226,12 @@ fn paths(inputs: &[BlobFile]) -> Vec<PathBuf> {
     inputs.iter().map(|input| input.path().to_owned()).collect()
 }
 
-async fn unpack(zips: Vec<PathBuf>, scratch: &Path) -> Result<(PathBuf, Stack), Halt> {
-    let source = scratch.join("src");
-    blocking(move || {
-        let mut stack = Stack::open(zips)?;
-        stack.unpack(&source)?;
-        Ok((source, stack))
+async fn unpack(room: &Room, zips: Vec<PathBuf>, scratch: &Path) -> Result<(PathBuf, Stack), Halt> {
+    let source = scratch.join(SOURCE);
+    room.retry_blocking(move || {
+        let mut stack = Stack::open(&zips)?;
+        stack.unpack(&source).inspect_err(|_| files::remove_folder(&source))?;
+        Ok((source.clone(), stack))
     })
     .await
 }
@@ -241,6 +256,13 @@ fn kept_by(globs: &[String], source: &Path) -> Artifacts {
         enable_symlinks: true,
         ..Artifacts::default()
     }
+}
+
+fn with_outputs(mut outcome: Outcome, job: &Job, scratch: &Path) -> Result<Outcome, Halt> {
+    let written = read_outputs(&scratch.join(OUTPUT))?;
+    outcome.outputs.extend(written.into_iter().map(|(key, value)| (job.log.masked(&key), job.log.masked(&value))));
+    check_outputs(&outcome.outputs).map_err(Halt::Failed)?;
+    Ok(outcome)
 }
 
 fn read_outputs(path: &Path) -> Result<Outputs, Halt> {

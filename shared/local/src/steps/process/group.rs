@@ -67,7 +67,8 @@ impl Group {
     }
 
     pub fn record_in(&self, ledger: &Path) -> io::Result<()> {
-        files::append_to(ledger)?.write_all(format!("{}\n", serde_json::to_string(self)?).as_bytes())
+        // It begins a line of its own, whatever a full disk has left of the one before.
+        files::append_to(ledger)?.write_all(format!("\n{}\n", serde_json::to_string(self)?).as_bytes())
     }
 }
 
@@ -95,7 +96,7 @@ pub async fn end_recorded(ledger: &Path) -> io::Result<()> {
     files::if_there(fs::remove_file(ledger)).map(drop)
 }
 
-fn boot() -> String {
+pub fn boot() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
 

@@ -47,10 +47,26 @@ impl Shell {
     }
 
     pub async fn run(&mut self, job: &mut Job, command: &str) -> Result<ExitStatus, Halt> {
+        self.run_and_report(job, command, b"", b"$?").await
+    }
+
+    /// If the command succeeds, the shell does `then`, even if this process is no longer there to hear of it.
+    pub async fn run_then(&mut self, job: &mut Job, command: &str, then: &[u8]) -> Result<ExitStatus, Halt> {
+        let first = [b"__towpath=$?; case $__towpath in 0) ", then, b" || : ;; esac; "].concat();
+        self.run_and_report(job, command, &first, b"$__towpath").await
+    }
+
+    async fn run_and_report(
+        &mut self,
+        job: &mut Job,
+        command: &str,
+        first: &[u8],
+        status: &[u8],
+    ) -> Result<ExitStatus, Halt> {
+        let rest = br#"" "${PWD-}" >&0; \export -p >&0; \command printf '\0' >&0; } 2>/dev/null"#;
+        let report = [b"{ ", first, br#"\command printf '%s\0%s\0' ""#, status, rest].concat();
         // Through `eval`, a stray quote cannot swallow what follows. The space keeps a leading dash from being an option.
-        let report =
-            br#"{ \command printf '%s\0%s\0' "$?" "${PWD-}" >&0; \export -p >&0; \command printf '\0' >&0; } 2>/dev/null"#;
-        let script = [br"\eval ", &word(format!(" {command}"))[..], b" </dev/null; ", report].concat();
+        let script = [br"\eval ", &word(format!(" {command}"))[..], b" </dev/null; ", &report].concat();
         Ok(match self.ask(job, &script).await? {
             Ok([status, folder, exports]) => {
                 self.restore = [&b"{ :\n"[..], &exports, b"\ncd ", &word(folder), b"; } 2>/dev/null\n"].concat();
@@ -99,7 +115,7 @@ impl Shell {
             None => {
                 let mut command = Command::new(self.program);
                 command.arg("-s").current_dir(&self.folder).env("PWD", &self.folder);
-                (job.spawn(command, &self.env, &self.output)?, [&self.restore[..], &self.options].concat())
+                (job.spawn(command, &self.env, &self.output).await?, [&self.restore[..], &self.options].concat())
             }
         };
         let script = [&opening, line, b"\n"].concat();

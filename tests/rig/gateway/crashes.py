@@ -1,0 +1,57 @@
+"""`kill -9` of an installation's driver function, just before or just after one of its calls."""
+
+import random
+import threading
+from dataclasses import dataclass, field
+
+from . import emulator
+from .call import Call, Place
+
+DRIVER = "towpath-driver"
+_STARTS = ("StartBuild", "CreateDeployment", "CreateChangeSet", "ExecuteChangeSet")
+
+
+@dataclass
+class _Plan:
+    dice: random.Random
+    one_in: int
+    kills: list[str] = field(default_factory=list)
+
+
+class Crashes:
+    def __init__(self) -> None:
+        self._plans: dict[str, _Plan] = {}
+        self._lock = threading.Lock()
+
+    def plan(self, place: Place, seed: int, one_in: int) -> None:
+        self._plans[place.account] = _Plan(random.Random(seed), one_in)
+
+    def kills(self, place: Place) -> list[str]:
+        return list(self._plans[place.account].kills)
+
+    def strikes(self, call: Call, moment: str) -> bool:
+        """Kills every invocation of the driver in the call's account, if the dice say so."""
+        plan, role = self._plans.get(call.place.account), call.caller.role or ""
+        by_the_driver = role.endswith("-driver") or (
+            role.startswith("towpath-pipeline-") and call.service != "codecommit"
+        )
+        if plan is None or call.internal or not by_the_driver:
+            return False
+        with self._lock:
+            # The worst moment of all is never left to chance: started, and not yet recorded.
+            label = f"{moment} {call.name}"
+            is_worst = moment == "after" and call.name in _STARTS and label not in plan.kills
+            if not is_worst and plan.dice.randrange(2 * plan.one_in):
+                return False
+            processes = emulator.invoked_processes(call.place.arn("lambda", f"function:{DRIVER}"))
+            for process in processes:
+                process.kill()
+            plan.kills += [label] if processes else []
+            return bool(processes)
+
+    def explains(self, function_arn: str) -> bool:
+        return function_arn.endswith(f":{DRIVER}") and function_arn.split(":")[4] in self._plans
+
+    def comes_again_soon(self, function_arn: str) -> bool:
+        """On AWS a dead invocation's messages come again after twelve minutes, before or after a sweep."""
+        return self._plans[function_arn.split(":")[4]].dice.random() < 0.75

@@ -1,0 +1,53 @@
+//! Real processes that are killed, disks that fill up, and databases that are damaged.
+
+mod damage;
+#[cfg(target_os = "linux")]
+mod full_disk;
+mod kills;
+mod release;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+
+/// `$TOWPATH_SEEDS` as `FROM..TO`, or else these.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("TOWPATH_SEEDS") else { return usual };
+    let (from, to) = text.split_once("..").expect("TOWPATH_SEEDS is FROM..TO");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+/// The same numbers for the same seed.
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn below(&mut self, bound: u64) -> u64 {
+        let digest = towpath_core::record::digest(self.0.to_le_bytes());
+        self.0 = u64::from_str_radix(&digest[..16], 16).unwrap();
+        self.0 % bound
+    }
+}
+
+/// Tries every case, some at a time, and names all that failed.
+fn each_case<T: std::fmt::Debug + Send>(
+    cases: impl Iterator<Item = T> + Send,
+    at_once: usize,
+    test: impl Fn(&T) + Sync,
+) {
+    let (cases, failed) = (Mutex::new(cases), Mutex::new(Vec::new()));
+    let next = || cases.lock().unwrap().next();
+    std::thread::scope(|scope| {
+        for _ in 0..at_once {
+            scope.spawn(|| {
+                while let Some(case) = next() {
+                    if catch_unwind(AssertUnwindSafe(|| test(&case))).is_err() {
+                        eprintln!("that was {case:?}\n");
+                        failed.lock().unwrap().push(case);
+                    }
+                }
+            });
+        }
+    });
+    let failed = failed.into_inner().unwrap();
+    assert!(failed.is_empty(), "{} failed: {failed:?}", failed.len());
+}
