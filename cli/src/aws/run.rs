@@ -73,6 +73,10 @@ impl StepDriver for Either {
         self.driver(task).await?.cancel(task).await
     }
 
+    fn is_claimed_early(&self, kind: &str) -> bool {
+        !self.aws && self.local.get(kind).is_some_and(|driver| driver.is_claimed_early(kind))
+    }
+
     fn goes_elsewhere(&self, step: &Step) -> bool {
         let task = Task { kind: step.kind.clone(), settings: step.settings.fixed.clone(), ..Task::default() };
         self.aws && names_a_service(&task).unwrap_or(true)

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{MutexGuard, PoisonError};
 
+use towpath_core::decide::Draft;
 use towpath_core::decide::fold::{self, Folded, Round};
-use towpath_core::decide::look::{self, Answer, Call, Look, What};
+use towpath_core::decide::look::{self, Answer, Call, Look, Next, What};
 use towpath_core::record::keys;
-use towpath_core::task::{Fault, Progress, Report, RunId, Task};
+use towpath_core::task::{Fault, Move, Progress, Report, RunId, Task};
 use towpath_core::time::{Span, Timestamp};
 
 use crate::ports::{Query, Timer, Wake};
+use crate::session::Session;
 use crate::{Engine, EngineError};
 
 /// About what one commit can fold in.
@@ -19,17 +21,62 @@ const MOST_ROUNDS: usize = 100;
 
 impl Engine {
     pub(crate) async fn look(&self, run: &RunId, step: &str, due: Option<Timestamp>) -> Result<(), EngineError> {
-        let look = Look { run, step, due, longest_pause: self.ports.host.longest_pause() };
+        let claim = self.claims.take(run, step);
+        let claimed = claim.as_ref().map(|claim| claim.attempt);
+        let look = Look { run, step, due, longest_pause: self.ports.host.longest_pause(), claimed };
         let mut session = self.session();
-        let mut next = session.apply(|draft| look::begin(draft, &look)).await?;
+        let begun = session.apply(|draft| look::begin(draft, &look)).await;
+        if begun.as_ref().map_or(true, |next| next.is_stale) {
+            self.claims.add(Vec::from_iter(claim));
+        }
+        let mut next = begun?;
         while let Some(call) = next.call {
             let answer = self.call(&call).await?;
             if let Answer::Fault(fault) = &answer {
                 tracing::warn!(kind = ?fault.kind, %fault, "a call got nowhere");
             }
-            next = session.apply(|draft| look::report(draft, &look, &call, &answer)).await?;
+            next = self.report(&mut session, &look, &call, &answer).await?;
         }
         if next.fold { self.fold(run, false).await } else { Ok(()) }
+    }
+
+    /// Tries once to fold the answer in with the same commit. After a conflict it only leaves mail.
+    async fn report(
+        &self,
+        session: &mut Session<'_>,
+        look: &Look<'_>,
+        call: &Call,
+        answer: &Answer,
+    ) -> Result<Next, EngineError> {
+        let plain = |draft: &mut Draft| look::report(draft, look, call, answer);
+        let decision = session.decide(&plain).await?;
+        let is_news = decision.answer.fold && decision.answer.call.is_none();
+        let committed = match is_news.then(|| Turn::take_if_free(self, look.run)).flatten() {
+            None => session.commit(decision).await?,
+            Some(mut turn) => {
+                let at_once = |draft: &mut Draft| {
+                    let next = plain(draft);
+                    let fold = fold::fold_at_once(draft, look.run, look.step, &self.claims.kinds) != Folded::Done;
+                    Next { fold, ..next }
+                };
+                let committed = async {
+                    let decision = session.decide(&at_once).await?;
+                    session.commit(decision).await
+                };
+                let (committed, is_noted) = (committed.await, !turn.finish());
+                drop(turn);
+                match committed {
+                    Ok(Some(next)) => Some(Next { fold: next.fold || is_noted, ..next }),
+                    // Others have left their mail to this driver.
+                    other if is_noted => self.wake_now([Wake::Run { run: look.run.clone() }]).await.and(other)?,
+                    other => other?,
+                }
+            }
+        };
+        match committed {
+            Some(next) => Ok(next),
+            None => session.apply(plain).await,
+        }
     }
 
     async fn call(&self, call: &Call) -> Result<Answer, EngineError> {
@@ -42,6 +89,12 @@ impl Engine {
             }
             (What::Prepare, Some(driver)) => driver.prepare(task).await,
             (What::Advance(next), Some(driver)) => driver.advance(task, *next).await,
+            (What::PrepareAndStart { deadline }, Some(driver)) => match driver.prepare(task).await {
+                Ok(report) if report == Report::new(Progress::Ready) => {
+                    driver.advance(task, Move::Start { deadline: *deadline }).await
+                }
+                _ => return Ok(Answer::Unprepared),
+            },
             (What::Cancel, Some(driver)) => driver.cancel(task).await,
             (What::Prepare, None) => Ok(Report::new(Progress::NeedsAws)),
             (_, None) => Err(Fault::unreachable("it was started on AWS; only a towpath with `--aws` can follow it")),
@@ -108,7 +161,13 @@ impl Engine {
             let items = self.ports.store.list(&query).await?;
             let mail: Vec<_> = items.iter().map(|item| item.key.clone()).collect();
             session.adopt(items);
-            let round = Round { mail: &mail, more_mail: mail.len() == MAIL_PAGE, driver, lease };
+            let round = Round {
+                mail: &mail,
+                more_mail: mail.len() == MAIL_PAGE,
+                driver,
+                lease,
+                claimed_early: &self.claims.kinds,
+            };
             let decision = session.decide(&|draft| fold::fold(draft, run, &round)).await?;
             if let Some(folded) = session.commit(decision).await? {
                 return Ok(folded);
@@ -131,6 +190,14 @@ impl<'a> Turn<'a> {
         let is_taken = folding.contains_key(run);
         folding.insert(run.clone(), is_taken);
         (!is_taken).then(|| Turn { engine, run, held: true })
+    }
+
+    /// Leaves no note, since the caller has no mail yet.
+    fn take_if_free(engine: &'a Engine, run: &'a RunId) -> Option<Turn<'a>> {
+        let mut folding = lock(engine);
+        let is_free = !folding.contains_key(run);
+        folding.entry(run.clone()).or_insert(false);
+        is_free.then(|| Turn { engine, run, held: true })
     }
 
     /// False if someone has left a note, so that the run must be folded once more.

@@ -9,6 +9,7 @@ use towpath_core::task::{Fault, RunId};
 use towpath_core::time::Timestamp;
 use tracing::Instrument;
 
+use crate::claims::Claims;
 use crate::ports::{Ports, StoreError, Timer, Wake};
 use crate::session::Cache;
 
@@ -20,6 +21,7 @@ pub struct Engine {
     pub(crate) children: Arc<Cache<Children>>,
     /// The runs that this process is folding, and whether more mail has come since each began.
     pub(crate) folding: Arc<Mutex<HashMap<RunId, bool>>>,
+    pub(crate) claims: Arc<Claims>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +43,14 @@ impl From<Unreadable> for EngineError {
 
 impl Engine {
     pub fn new(ports: Ports) -> Engine {
-        Engine { ports: Arc::new(ports), plans: Arc::default(), children: Arc::default(), folding: Arc::default() }
+        let claims = Arc::new(Claims::new(&ports.drivers));
+        Engine {
+            ports: Arc::new(ports),
+            plans: Arc::default(),
+            children: Arc::default(),
+            folding: Arc::default(),
+            claims,
+        }
     }
 
     pub fn ports(&self) -> &Ports {

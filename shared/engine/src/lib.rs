@@ -4,6 +4,7 @@ pub mod api;
 mod approvals;
 pub mod archive;
 pub mod bake;
+mod claims;
 mod contents;
 mod drive;
 mod engine;

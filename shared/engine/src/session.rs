@@ -73,6 +73,7 @@ impl Engine {
     }
 
     async fn act(&self, effects: Effects) -> Result<(), EngineError> {
+        self.claims.add(effects.claims);
         let timers = self.set_timers(effects.timers).await;
         for event in &effects.events {
             tracing::info!(event.step, event.state, event.reason, detail = event.message, "state changed");

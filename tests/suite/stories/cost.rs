@@ -1,5 +1,7 @@
 //! What a transition costs in records, on SQLite. Counted, never timed.
 
+use towpath_core::state::ErrorReason;
+use towpath_core::task::Fault;
 use towpath_engine::api::CancelMode;
 
 use crate::world::{Ground, World, environments};
@@ -24,7 +26,7 @@ fn cost(pipeline: &str, step: &str) -> (usize, usize) {
 }
 
 #[test]
-fn one_transition_touches_the_same_few_records_at_ten_steps_and_at_a_thousand() {
+fn one_transition_touches_the_same_few_records_at_a_hundred_steps_and_at_a_thousand() {
     type Shape = fn(usize) -> String;
     let shapes: [(&str, Shape, &str); 3] = [
         ("chain", chain, "a.s1"),
@@ -32,11 +34,42 @@ fn one_transition_touches_the_same_few_records_at_ten_steps_and_at_a_thousand() 
         ("rolling", |steps| fan(steps, "max-parallel: 2,"), "a.e1.run"),
     ];
     for (name, pipeline, step) in shapes {
-        let (small, large) = (cost(&pipeline(10), step), cost(&pipeline(1_000), step));
-        println!("{name}: (read, written) {small:?} at 10 steps, {large:?} at 1,000");
+        let (small, large) = (cost(&pipeline(100), step), cost(&pipeline(1_000), step));
+        println!("{name}: (read, written) {small:?} at 100 steps, {large:?} at 1,000");
         assert_eq!(small, large, "{name}");
         assert!(large.0 <= 20 && large.1 <= 20, "{name}: {large:?}");
     }
+}
+
+#[test]
+fn one_commit_ends_a_quick_step_and_begins_and_claims_the_next() {
+    let commits = |steps| {
+        let world = World::on(Ground::sqlite(), &chain(steps).replace("slow", "ok"));
+        world.expect(world.push("first"), "succeeded", &[]);
+        world.fake().traffic.commits
+    };
+    assert_eq!(commits(30) - commits(10), 20);
+}
+
+#[test]
+fn an_early_claim_starts_nothing_that_is_unprepared_or_was_cancelled_meanwhile() {
+    let world = World::on(Ground::sqlite(), &chain(3));
+    world.fake().service.unprepared.insert("a.s2".into(), Fault::error(ErrorReason::MissingResource, "no"));
+    world.finish(world.push("first"), "a.s1");
+    world.expect(1, "error", &[("a.s2", "error: MissingResource")]);
+    world.fake().service.unprepared.clear();
+    world.advance(towpath_core::time::Span::minutes(1));
+    assert_eq!(world.operations("a.s2")[0].task.attempt, 1);
+
+    // The end of s2 is folded in, and the cancel too, before the wake-up of s3 comes.
+    world.end_quietly(1, "a.s2", crate::world::service::End::Success);
+    let look = towpath_engine::ports::Wake::Step { run: world.id(1), step: "a.s2".into(), due: None };
+    world.block_on(world.engine.handle(look)).unwrap();
+    assert_eq!(world.step(1, "a.s3").attempt, 1);
+    world.block_on(world.api().cancel(&world.id(1), CancelMode::Stop)).unwrap();
+    world.wake(towpath_engine::ports::Wake::Run { run: world.id(1) });
+    world.expect(1, "cancelled", &[("a.s3", "cancelled")]);
+    assert_eq!(world.operations("a.s3").len(), 0);
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod holds;
 mod hotfixes;
 pub mod lanes;
 mod order;
+mod pace;
 mod paths;
 mod previews;
 mod retries;

@@ -30,6 +30,8 @@ pub const OPERATOR: &str = "arn:aws:iam::111111111111:role/Operator";
 pub struct Ground {
     pub runtime: Runtime,
     pub store: Arc<dyn Store>,
+    /// As a laptop's drivers do.
+    pub claims_early: bool,
     pub _guard: Box<dyn std::any::Any>,
 }
 
@@ -37,7 +39,7 @@ impl Ground {
     pub fn new<G: 'static>(open: impl Future<Output = (Arc<dyn Store>, G)>) -> Ground {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let (store, guard) = runtime.block_on(open);
-        Ground { runtime, store, _guard: Box::new(guard) }
+        Ground { runtime, store, claims_early: false, _guard: Box::new(guard) }
     }
 
     pub fn memory() -> Ground {
@@ -45,11 +47,12 @@ impl Ground {
     }
 
     pub fn sqlite() -> Ground {
-        Ground::new(async {
+        let ground = Ground::new(async {
             let folder = tempfile::tempdir().unwrap();
             let store = towpath_local::SqliteStore::open(&folder.path().join("state.db")).unwrap();
             (Arc::new(store) as Arc<dyn Store>, folder)
-        })
+        });
+        Ground { claims_early: true, ..ground }
     }
 }
 
@@ -95,6 +98,7 @@ impl World {
         // Stories may share a store.
         let seed = System.random() as u64;
         let (fakes, name) = (Fakes::new(seed), format!("shop-{:08x}", seed as u32));
+        fakes.state().service.claims_early = ground.claims_early;
         let engine = Engine::new(fakes.ports(ground.store.clone()));
         let mut world = World { engine, fakes, name, files: BTreeMap::new(), ground };
         world.edit_pipeline(pipeline);

@@ -43,6 +43,10 @@ pub struct Service {
     pub operations: Vec<Operation>,
     /// Decides for `slow` steps in the story's place.
     pub script: Option<Script>,
+    /// Read when an engine is made.
+    pub claims_early: bool,
+    /// How often an operation was followed.
+    pub looks: usize,
     /// Says when to look again, which spares a long story its polls.
     pub punctual: bool,
     /// By step id: what preparing, starting and following it meet.
@@ -169,6 +173,7 @@ impl StepDriver for Fakes {
         let late = matches!(next, Move::Start { deadline } if self.now() > deadline);
         let result = {
             let mut state = self.state();
+            state.service.looks += usize::from(next == Move::Follow);
             match next {
                 Move::Start { .. } if late => Err(Fault::waiting(WaitReason::Backoff, "the claim ran out")),
                 Move::Start { .. } => state.start(task),
@@ -189,6 +194,10 @@ impl StepDriver for Fakes {
             Ok(state.describe(task))
         })
         .await
+    }
+
+    fn is_claimed_early(&self, _: &str) -> bool {
+        self.state().service.claims_early
     }
 
     async fn preview(&self, task: &Task) -> Result<Previewed, Fault> {

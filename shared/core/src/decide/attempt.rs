@@ -167,9 +167,7 @@ impl StepRecord {
         let pause = match after {
             Some(after) if live.looks < MOST_QUICK_LOOKS => after,
             Some(after) => after.max(rules.longest_pause),
-            None => {
-                Span((2_000.0 * 1.5f64.powi(live.quiet_looks.min(20).cast_signed())) as u64).min(rules.longest_pause)
-            }
+            None => live.next_pause(state == StepState::Running, rules.longest_pause),
         };
         (live.looks, live.quiet_looks) = (live.looks.saturating_add(1), live.quiet_looks.saturating_add(1));
         live.due = rules.now + left.map_or(pause, |left| left.min(pause));

@@ -10,6 +10,7 @@ use crate::time::{Span, Timestamp};
 
 /// Bounds a decision whose work touches no record.
 const MOST_WORK: usize = 20_000;
+const MOST_TO_FOLD_AT_ONCE: usize = 64;
 
 pub struct Round<'a> {
     /// The run's mail, listed before anything else was read.
@@ -19,6 +20,8 @@ pub struct Round<'a> {
     pub driver: u64,
     /// How long to keep rivals away if work remains. Zero when this driver is about to leave.
     pub lease: Span,
+    /// The kinds that this very process will start, and whose attempts it claims as it begins them.
+    pub claimed_early: &'a [String],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +36,8 @@ pub enum Folded {
 }
 
 pub fn fold(draft: &mut Draft, run: &RunId, round: &Round) -> Folded {
-    let Some(mut run) = Run::open(draft, run) else { return Folded::Done };
+    let Some(run) = Run::open(draft, run) else { return Folded::Done };
+    let mut run = Run { claimed_early: round.claimed_early, ..run };
     let before = run.head.clone();
     if let Some(Lease { holder, until }) = before.lease
         && holder != round.driver
@@ -60,6 +64,18 @@ pub fn fold(draft: &mut Draft, run: &RunId, round: &Round) -> Folded {
         (more && round.lease > Span::ZERO).then(|| Lease { holder: round.driver, until: run.draft.now + round.lease });
     run.close_round(&before);
     if more || before.lease.is_some() { Folded::More } else { Folded::Done }
+}
+
+/// Folds in a result that this same draft has just written, so that one commit ends a step and begins the next.
+/// With many steps under way they would race on the head, so then it is left to the run's driver.
+pub fn fold_at_once(draft: &mut Draft, run: &RunId, step: &str, claimed_early: &[String]) -> Folded {
+    if draft.peek(&keys::head(run)).is_none_or(|head| head.tally.running > MOST_TO_FOLD_AT_ONCE || head.lease.is_some())
+    {
+        return Folded::More;
+    }
+    let cancel = Mail::Cancel { mode: CancelMode::Stop, by: String::new() };
+    let mail = [cancel, Mail::Step(step.to_owned())].map(|mail| keys::mail(run, &mail).key);
+    fold(draft, run, &Round { mail: &mail, more_mail: false, driver: 0, lease: Span::ZERO, claimed_early })
 }
 
 impl Run<'_, '_> {

@@ -24,6 +24,8 @@ pub struct Look<'a> {
     /// The timer that led here; none for an event.
     pub due: Option<Timestamp>,
     pub longest_pause: Span,
+    /// The attempt that this process claimed as it began it, and has not started.
+    pub claimed: Option<u32>,
 }
 
 #[derive(Debug, Default)]
@@ -31,6 +33,8 @@ pub struct Next {
     pub call: Option<Call>,
     /// The run's driver has something to fold in.
     pub fold: bool,
+    /// The wake-up was not the step's current one, which is still to come.
+    pub is_stale: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +50,10 @@ pub struct Call {
 pub enum What {
     Prepare,
     Advance(Move),
+    /// Under an early claim: prepare, and if that needs nothing stored, start before the deadline.
+    PrepareAndStart {
+        deadline: Timestamp,
+    },
     Cancel,
     /// Work out what an approval's page shows: its file, and a preview of each of these steps.
     Show {
@@ -71,6 +79,8 @@ pub enum Answer {
         contents: BTreeMap<String, String>,
     },
     Fault(Fault),
+    /// To `PrepareAndStart`: nothing was started, and the step must be prepared the long way.
+    Unprepared,
     Shown {
         blob: String,
         change_sets: Vec<ChangeSet>,
@@ -90,7 +100,7 @@ pub fn children_blob(children: &[crate::task::Child]) -> (String, String) {
 
 pub fn begin(draft: &mut Draft, look: &Look) -> Next {
     let Some((mut run, before)) = open(draft, look) else { return Next::default() };
-    let idle = Next { call: None, fold: before.folded != before.seen() };
+    let idle = Next { call: None, fold: before.folded != before.seen(), is_stale: before.live.is_some() };
     let Some(live) = before.live.clone() else { return idle };
     let rules = run.rules(&before, look, Span::ZERO);
     let early = rules.now < live.due;
@@ -113,7 +123,14 @@ pub fn begin(draft: &mut Draft, look: &Look) -> Next {
         _ => {}
     }
     let mut step = before.clone();
-    match live.phase {
+    let is_mine = look.claimed == Some(step.attempt);
+    if let Phase::Claimed { deadline, .. } = live.phase
+        && is_mine
+        && (live.is_stopping() || rules.now >= deadline)
+    {
+        step.set_phase(Phase::Preparing);
+    }
+    match step.phase().unwrap_or_default() {
         Phase::Resting => step.begin_attempt("", rules.now),
         Phase::Preparing if live.is_stopping() => step.stopped(rules),
         Phase::Asking => step.expire(rules.now),
@@ -123,9 +140,9 @@ pub fn begin(draft: &mut Draft, look: &Look) -> Next {
     if step.phase() == Some(Phase::Preparing) {
         step.set_due(live.due);
     }
-    let call = run.call_for(&mut step, rules);
+    let call = run.call_for(&mut step, is_mine, rules);
     let fold = run.save(&before, step, call.is_none().then_some(look));
-    Next { call, fold }
+    Next { call, fold, is_stale: false }
 }
 
 /// Drops an answer that another look has overtaken.
@@ -136,11 +153,12 @@ pub fn report(draft: &mut Draft, look: &Look, call: &Call, answer: &Answer) -> N
         && before.phase() == Some(call.phase)
         && (is_final || before.checkpoint == call.task.checkpoint);
     if !current {
-        return Next { call: None, fold: before.folded != before.seen() };
+        return Next { fold: before.folded != before.seen(), ..Next::default() };
     }
     let start_window = if let Answer::Report { start_window, .. } = answer { *start_window } else { Span::ZERO };
     let rules = run.rules(&before, look, start_window);
     let mut step = before.clone();
+    run.recall_duration(&mut step, answer);
     run.apply(&mut step, call, answer, rules);
     if step.is_stopping() && step.phase() == Some(Phase::Started) && !matches!(call.what, What::Cancel) {
         step.set_due(rules.now);
@@ -149,6 +167,10 @@ pub fn report(draft: &mut Draft, look: &Look, call: &Call, answer: &Answer) -> N
     }
     if step.state == StepState::Succeeded {
         run.note_drift(&mut step);
+        let lesson = before.live.as_ref().and_then(|live| live.lesson(rules.now - live.clocked, look.due.is_none()));
+        if let Some(took) = lesson {
+            run.draft.overwrite(&keys::usual_duration(&look.run.pipeline, look.step), Some(&took));
+        }
         if let Answer::Report { contents, .. } = answer {
             step.contents.clone_from(contents);
         }
@@ -161,7 +183,7 @@ pub fn report(draft: &mut Draft, look: &Look, call: &Call, answer: &Answer) -> N
         _ => None,
     };
     let fold = run.save(&before, step, start.is_none().then_some(look));
-    Next { call: start, fold }
+    Next { call: start, fold, is_stale: false }
 }
 
 /// What the driver needs to find a step's log, and whether the step has ended.
@@ -192,6 +214,18 @@ impl Run<'_, '_> {
         Rules { now: self.draft.now, timeout, retries, longest_pause: look.longest_pause, start_window }
     }
 
+    /// For an operation that has just been seen to start, and whose driver leaves the timing of looks to us.
+    fn recall_duration(&mut self, step: &mut StepRecord, answer: &Answer) {
+        if let (Some(live), Answer::Report { report, .. }) = (&mut step.live, answer)
+            && matches!(live.phase, Phase::Claimed { .. })
+            && matches!(report.progress, Progress::Running | Progress::Waiting(_))
+            && report.look_after.is_none()
+        {
+            live.usual =
+                Some(self.draft.peek(&keys::usual_duration(&self.head.run.pipeline, &step.id)).unwrap_or_default());
+        }
+    }
+
     fn pending_child(&mut self, id: &str) -> Option<StepRecord> {
         let (parent, name) =
             id.match_indices('.').find_map(|(at, _)| Some((self.plan.step_named(&id[..at])?, &id[at + 1..])))?;
@@ -200,7 +234,7 @@ impl Run<'_, '_> {
         Some(self.child(parent, &children, child))
     }
 
-    fn call_for(&mut self, step: &mut StepRecord, rules: Rules) -> Option<Call> {
+    fn call_for(&mut self, step: &mut StepRecord, is_mine: bool, rules: Rules) -> Option<Call> {
         let phase = step.phase().filter(|&phase| phase != Phase::Resting)?;
         if phase == Phase::Preparing && self.is_held_after_gate(step, rules) {
             return None;
@@ -217,6 +251,7 @@ impl Run<'_, '_> {
                 self.what_to_show(step, task.settings().ok()?)
             }
             Phase::Preparing | Phase::Resting => What::Prepare,
+            Phase::Claimed { deadline, .. } if is_mine => What::PrepareAndStart { deadline },
             Phase::Claimed { at, .. } => What::Advance(Move::Find { claimed: at }),
             Phase::Started if step.is_stopping() => What::Cancel,
             Phase::Started => What::Advance(Move::Follow),
@@ -241,7 +276,7 @@ impl Run<'_, '_> {
     }
 
     fn apply(&mut self, step: &mut StepRecord, call: &Call, answer: &Answer, rules: Rules) {
-        let starting = matches!(call.what, What::Advance(Move::Start { .. }));
+        let starting = matches!(call.what, What::Advance(Move::Start { .. }) | What::PrepareAndStart { .. });
         let may_ask = (starting || call.phase == Phase::Preparing)
             && step.live.as_ref().is_some_and(|live| live.closing.is_none());
         match answer {
@@ -249,6 +284,10 @@ impl Run<'_, '_> {
                 self.ask_for_clearance(step, fault, rules)
             }
             Answer::Fault(fault) => step.apply_fault(fault, starting, rules),
+            Answer::Unprepared => {
+                step.set_phase(Phase::Preparing);
+                step.look_again(Some(Span::ZERO), rules);
+            }
             Answer::Shown { blob, change_sets, guards_more } => {
                 if let What::Show { rules, .. } = &call.what {
                     self.ask_after_showing(step, rules.clone(), blob, change_sets, *guards_more);

@@ -19,6 +19,7 @@ mod lanes;
 mod leaving;
 mod line;
 pub mod look;
+mod pace;
 mod recount;
 mod resolve;
 pub mod retry;
@@ -68,10 +69,19 @@ pub struct Decision<T> {
 pub struct Effects {
     /// Runs that the commit makes or reopens. Someone must attend them before it.
     pub attend: Vec<RunId>,
+    /// Attempts that the commit claims for this process before they are prepared.
+    pub claims: Vec<Claim>,
     pub timers: Vec<Timer>,
     pub events: Vec<Event>,
     /// Also in the outbox, until they are sent.
     pub notices: Vec<Message>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub run: RunId,
+    pub step: String,
+    pub attempt: u32,
 }
 
 #[derive(Debug)]

@@ -17,6 +17,8 @@ pub(super) struct Run<'d, 'a> {
     pub history: Vec<HistoryEntry>,
     /// A step has gone on after an error.
     pub recovered: bool,
+    /// See [`super::fold::Round::claimed_early`].
+    pub claimed_early: &'d [String],
 }
 
 impl<'d, 'a> Run<'d, 'a> {
@@ -24,7 +26,7 @@ impl<'d, 'a> Run<'d, 'a> {
     pub fn open(draft: &'d mut Draft<'a>, run: &RunId) -> Option<Run<'d, 'a>> {
         let head = draft.peek(&keys::head(run))?;
         let plan = draft.plan(head.plan.as_ref()?)?;
-        Some(Run { draft, head, plan, history: Vec::new(), recovered: false })
+        Some(Run { draft, head, plan, history: Vec::new(), recovered: false, claimed_early: &[] })
     }
 
     pub fn number(&self) -> u64 {

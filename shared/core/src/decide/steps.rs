@@ -1,10 +1,14 @@
 //! Starting a step when its needs have ended, or ending it unstarted.
 
+use super::Claim;
 use super::resolve::Stopped;
 use super::run::Run;
 use crate::plan::LaneIx;
-use crate::record::{CancelMode, Closing, Head, LaneProgress, Outcome, Override, StepAt, StepRecord, Work};
+use crate::record::{CancelMode, Closing, Head, LaneProgress, Outcome, Override, Phase, StepAt, StepRecord, Work};
 use crate::state::{SkipReason, StepState, WaitReason};
+use crate::time::Span;
+
+const EARLY_CLAIM: Span = Span::minutes(1);
 
 impl Run<'_, '_> {
     /// For a pending step whose needs have all let it go on.
@@ -71,7 +75,13 @@ impl Run<'_, '_> {
     }
 
     pub(super) fn start_step(&mut self, mut step: StepRecord) {
-        step.begin_attempt("", self.draft.now);
+        let now = self.draft.now;
+        step.begin_attempt("", now);
+        if step.at.child.is_none() && self.claimed_early.contains(&self.plan.steps[step.at.step].kind) {
+            step.set_phase(Phase::Claimed { at: now, deadline: now + EARLY_CLAIM });
+            let claim = Claim { run: self.head.run.clone(), step: step.id.clone(), attempt: step.attempt };
+            self.draft.effects.claims.push(claim);
+        }
         self.set_timer(&step);
         self.settle(step);
     }

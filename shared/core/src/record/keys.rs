@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `pipelines` | name | [`PipelineRecord`] |
 //! | `registrations` | name | [`Registration`] |
-//! | `pipeline#P` | `lane#ID`, `stage#NAME`, `freezes` | what the runs of a pipeline share |
+//! | `pipeline#P` | `lane#ID`, `stage#NAME`, `freezes`, `took#ID` | what the runs of a pipeline share |
 //! | `run#P#N` | `head`, `warnings`, `step#ID`, `lane#ID`, `stage#NAME`, `asking#…`, `mail#…`, `history#…` | one run |
 //! | `audit#P` | time, then what makes it unique | who did what; never removed |
 //! | `link#HASH`, `operation#ID` | `-` | the way back from a link or an event |
@@ -20,7 +20,7 @@ use crate::audit::AuditEntry;
 use crate::notice::Message;
 use crate::registration::Registration;
 use crate::task::RunId;
-use crate::time::Timestamp;
+use crate::time::{Span, Timestamp};
 
 pub const PIPELINES: &str = "pipelines";
 pub const REGISTRATIONS: &str = "registrations";
@@ -73,6 +73,11 @@ pub fn lane(pipeline: &str, lane: &str) -> Id<LaneRecord> {
 
 pub fn stage(pipeline: &str, stage: &str) -> Id<StageRecord> {
     Id::new(pipeline_partition(pipeline), format!("stage#{stage}"))
+}
+
+/// How long a step's operation usually takes.
+pub fn usual_duration(pipeline: &str, step: &str) -> Id<Span> {
+    Id::new(pipeline_partition(pipeline), format!("took#{step}"))
 }
 
 pub fn head(run: &RunId) -> Id<Head> {

@@ -111,6 +111,11 @@ pub fn decode<T: DeserializeOwned>(what: impl fmt::Display, body: &[u8]) -> Resu
     }
 }
 
+/// For the records that every step writes: DynamoDB charges by the kilobyte.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// SHA-256, in hex.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(<Sha256 as sha2::Digest>::digest(bytes))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Course, IndexSet, Work};
+use super::{Course, IndexSet, Work, is_default};
 use crate::approval::Vote;
 use crate::plan::StageIx;
 use crate::registration::Commit;
@@ -47,23 +47,23 @@ pub struct Head {
     pub lease: Option<Lease>,
     /// How many commits have changed the head.
     pub serial: u64,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub course: Course,
     /// The runs whose source or artifacts this one uses, which must be kept as long as it is.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub borrowed: BTreeSet<u64>,
     /// The runs that `on-failure` has made for this one.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub rollbacks: Vec<u64>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub paused: Paused,
     /// How often `retry` was asked for.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
     /// A retry has counted the lanes anew, so a stage's lanes may all have ended before its needs have.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub recounted: bool,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::CancelMode;
+use super::{CancelMode, is_default};
 use crate::approval::Vote;
 use crate::kinds::Approval;
 use crate::plan::StepIx;
@@ -42,28 +42,41 @@ pub struct StepRecord {
     pub needs_met: usize,
     /// The number of the present or last attempt.
     pub attempt: u32,
+    #[serde(skip_serializing_if = "is_default")]
     pub retries_used: u32,
     /// Attempts whose operation vanished or never showed.
+    #[serde(skip_serializing_if = "is_default")]
     pub attempts_lost: u32,
     pub live: Option<Attempt>,
     /// Outlives the attempt: it says where the log is.
     pub checkpoint: Value,
     /// The present or last approval that the step waited for.
+    #[serde(skip_serializing_if = "is_default")]
     pub gate: Option<Gate>,
     /// How often it has asked, in all passes, so that no ticket ever fits twice.
     pub rounds: u32,
+    #[serde(skip_serializing_if = "is_default")]
     pub family: Option<Family>,
+    #[serde(skip_serializing_if = "is_default")]
     pub outputs: Outputs,
+    #[serde(skip_serializing_if = "is_default")]
     pub artifact: Option<Artifact>,
+    #[serde(skip_serializing_if = "is_default")]
     pub secondary: BTreeMap<String, Artifact>,
     /// By key, the digest of what an artifact holds, if a lane with `paths` works in it.
+    #[serde(skip_serializing_if = "is_default")]
     pub contents: BTreeMap<String, String>,
     /// The run whose outputs and artifacts these are, if the step was skipped as unchanged.
+    #[serde(skip_serializing_if = "is_default")]
     pub current_from: Option<u64>,
     /// A child that had succeeded before its parent was retried, and is not run again.
+    #[serde(skip_serializing_if = "is_default")]
     pub done_before: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub changed: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub drift: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
     /// The step as the head and the lane count it.
     pub folded: Seen,
@@ -84,6 +97,8 @@ pub struct Attempt {
     /// Looks since anything changed, for back-off.
     pub quiet_looks: u32,
     pub looks: u32,
+    /// How long the operation took in earlier runs, or zero. None if its driver says when to look.
+    pub usual: Option<Span>,
     /// Calls in a row that got no answer.
     pub unanswered: u32,
     /// The id under which events name the operation.

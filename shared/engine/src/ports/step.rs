@@ -36,6 +36,12 @@ pub trait StepDriver: Send + Sync {
         Span::minutes(1)
     }
 
+    /// True if `prepare` mostly finds a step of this kind ready with nothing to keep, and the step's wake-ups
+    /// come to this very process, one at a time. The commit that begins such a step then claims it too.
+    fn is_claimed_early(&self, _kind: &str) -> bool {
+        false
+    }
+
     /// Whether this step, which the machine could also play by itself, goes to the real service.
     fn goes_elsewhere(&self, _step: &Step) -> bool {
         false

@@ -219,6 +219,10 @@ impl StepDriver for Steps {
         })
     }
 
+    fn is_claimed_early(&self, _: &str) -> bool {
+        true
+    }
+
     async fn logs(&self, task: &Task, cursor: Option<&str>) -> Result<LogPage, Fault> {
         let (path, cursor) = (attempt::log_path(&self.0.home, task), cursor.map(str::to_owned));
         blocking(move || log::page(&path, cursor.as_deref()).map_err(disk_fault(&path))).await
