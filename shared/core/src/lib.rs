@@ -9,6 +9,8 @@ pub mod bake;
 pub mod decide;
 pub mod definition;
 pub mod diagnostic;
+pub mod events;
+pub mod glob;
 pub mod headline;
 pub mod json_diff;
 pub mod kinds;

@@ -1,0 +1,203 @@
+//! What invokes the functions. An event is only a hint, so little of it is read, and nothing in it is trusted.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::registration::SourceSpec;
+
+/// `M` is what the queues carry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Incoming<M> {
+    Push(Push),
+    /// An operation has changed: a build's `project:uuid`, a deployment's id or a stack's ARN.
+    Progress(String),
+    /// The guard is to look at this CodePipeline.
+    Guard(String),
+    Sweep,
+    Queued(Vec<Queued<M>>),
+    /// With the reason.
+    Ignored(&'static str),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Push {
+    Branch { repository: String, branch: String },
+    Object { bucket: String, key: String },
+}
+
+/// One SQS message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Queued<M> {
+    pub id: String,
+    pub receipt: String,
+    pub deliveries: u32,
+    /// `None` if the body is no wake-up.
+    pub message: Option<M>,
+}
+
+impl<M: DeserializeOwned> Incoming<M> {
+    pub fn read(payload: &Value) -> Incoming<M> {
+        understand(payload).unwrap_or(Incoming::Ignored("it lacks a field that its type must have"))
+    }
+}
+
+fn understand<M: DeserializeOwned>(payload: &Value) -> Option<Incoming<M>> {
+    let text = |pointer| text_at(payload, pointer);
+    if text("/Records/0/eventSource") == Some("aws:sqs") {
+        return Some(Incoming::Queued(payload["Records"].as_array()?.iter().filter_map(queued).collect()));
+    }
+    if let Some(pipeline) = text("/guard") {
+        return Some(Incoming::Guard(pipeline.to_owned()));
+    }
+    Some(match (text("/source").unwrap_or_default(), text("/detail-type").unwrap_or_default()) {
+        ("aws.events", "Scheduled Event") => Incoming::Sweep,
+        ("aws.codecommit", "CodeCommit Repository State Change") => match text("/detail/event")? {
+            "referenceCreated" | "referenceUpdated" if text("/detail/referenceType")? == "branch" => {
+                let (repository, branch) = (text("/detail/repositoryName")?, text("/detail/referenceName")?);
+                Incoming::Push(Push::Branch { repository: repository.to_owned(), branch: branch.to_owned() })
+            }
+            _ => Incoming::Ignored("only a push to a branch starts a run"),
+        },
+        ("aws.codepipeline", _) => Incoming::Guard(text("/detail/pipeline")?.to_owned()),
+        ("aws.s3", "Object Created") => {
+            let (bucket, key) = (text("/detail/bucket/name")?, text("/detail/object/key")?);
+            Incoming::Push(Push::Object { bucket: bucket.to_owned(), key: key.to_owned() })
+        }
+        ("aws.codebuild", "CodeBuild Build State Change") => {
+            // The event has the build's ARN, where the API has only its last part.
+            let build = text("/detail/build-id")?;
+            Incoming::Progress(build.split_once(":build/").map_or(build, |(_, id)| id).to_owned())
+        }
+        ("aws.codedeploy", "CodeDeploy Deployment State-change Notification") => {
+            Incoming::Progress(text("/detail/deploymentId")?.to_owned())
+        }
+        ("aws.cloudformation", "CloudFormation Stack Status Change") => {
+            Incoming::Progress(text("/detail/stack-id")?.to_owned())
+        }
+        ("aws.codebuild" | "aws.codedeploy" | "aws.cloudformation", _) => {
+            Incoming::Ignored("it concerns a part of an operation, and the whole has an event of its own")
+        }
+        _ => Incoming::Ignored("no rule of towpath's sends it"),
+    })
+}
+
+fn queued<M: DeserializeOwned>(record: &Value) -> Option<Queued<M>> {
+    let text = |pointer| text_at(record, pointer);
+    Some(Queued {
+        id: text("/messageId")?.to_owned(),
+        receipt: text("/receiptHandle").unwrap_or_default().to_owned(),
+        deliveries: text("/attributes/ApproximateReceiveCount").and_then(|count| count.parse().ok()).unwrap_or(1),
+        message: text("/body").and_then(|body| serde_json::from_str(body).ok()),
+    })
+}
+
+fn text_at<'a>(value: &'a Value, pointer: &str) -> Option<&'a str> {
+    value.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
+}
+
+impl Push {
+    pub fn concerns(&self, source: &SourceSpec) -> bool {
+        match (self, source) {
+            (Push::Branch { repository, branch }, SourceSpec::CodeCommit { repository: ours, branch: our_branch }) => {
+                (repository, branch) == (ours, our_branch)
+            }
+            (Push::Object { bucket, key }, SourceSpec::S3 { bucket: ours, key: our_key }) => {
+                // AWS does not say whether this event's key is form-encoded, as its older notifications' are.
+                let spaced = key.replace('+', " ");
+                let decoded = percent_encoding::percent_decode_str(&spaced).decode_utf8_lossy();
+                bucket == ours && (key == our_key || decoded == *our_key)
+            }
+            _ => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    type Incoming = super::Incoming<crate::wake::Wake>;
+
+    fn codecommit(event: &str, reference_type: &str) -> Incoming {
+        let detail =
+            json!({"event": event, "repositoryName": "shop", "referenceType": reference_type, "referenceName": "main"});
+        let detail_type = "CodeCommit Repository State Change";
+        Incoming::read(&json!({"source": "aws.codecommit", "detail-type": detail_type, "detail": detail}))
+    }
+
+    #[test]
+    fn only_a_push_to_the_registered_branch_concerns_a_pipeline() {
+        let Incoming::Push(push) = codecommit("referenceCreated", "branch") else { panic!("not a push") };
+        let source = |branch: &str| SourceSpec::CodeCommit { repository: "shop".into(), branch: branch.into() };
+        assert!(push.concerns(&source("main")) && !push.concerns(&source("next")));
+        assert!(matches!(codecommit("referenceDeleted", "branch"), Incoming::Ignored(_)));
+        assert!(matches!(codecommit("referenceCreated", "tag"), Incoming::Ignored(_)));
+    }
+
+    #[test]
+    fn an_object_key_matches_encoded_or_not() {
+        let source = SourceSpec::S3 { bucket: "b".into(), key: "my app/c++.zip".into() };
+        for (key, concerns) in [("my app/c++.zip", true), ("my+app/c%2B%2B.zip", true), ("my app/c.zip", false)] {
+            assert_eq!(Push::Object { bucket: "b".into(), key: key.into() }.concerns(&source), concerns, "{key}");
+        }
+    }
+
+    #[test]
+    fn a_malformed_payload_is_ignored() {
+        let hollow = json!({"source": "aws.s3", "detail-type": "Object Created", "detail": {"bucket": 7}});
+        for payload in [json!(null), json!("text"), json!([]), json!({"Records": 1}), json!({"source": 1}), hollow] {
+            assert!(matches!(Incoming::read(&payload), Incoming::Ignored(_)), "{payload}");
+        }
+    }
+
+    mod corpus {
+        use super::*;
+
+        fn expected(name: &str) -> Incoming {
+            match name {
+                "codebuild-state-change" => {
+                    Incoming::Progress("my-sample-project:8745a7a9-c340-456a-9166-edf953571bEX".into())
+                }
+                "codedeploy-deployment-state-change" => Incoming::Progress("d-123456789".into()),
+                "codecommit-repository-state-change" => {
+                    Incoming::Push(Push::Branch { repository: "myRepo".into(), branch: "myBranch".into() })
+                }
+                "s3-object-created" => {
+                    Incoming::Push(Push::Object { bucket: "example-bucket".into(), key: "IMG_m7fzo3.jpg".into() })
+                }
+                "sqs" => {
+                    let (id, receipt) = ("MessageID_1".into(), "MessageReceiptHandle".into());
+                    Incoming::Queued(vec![Queued { id, receipt, deliveries: 2, message: None }])
+                }
+                "codebuild-phase-change" | "codedeploy-instance-state-change" => {
+                    Incoming::Ignored("it concerns a part of an operation, and the whole has an event of its own")
+                }
+                _ if name.starts_with("codepipeline-") && name.ends_with("-state-change") => {
+                    Incoming::Guard("myPipeline".into())
+                }
+                _ if ["codepipeline-", "codecommit-trigger", "function-url-"]
+                    .iter()
+                    .any(|kind| name.starts_with(kind)) =>
+                {
+                    Incoming::Ignored("no rule of towpath's sends it")
+                }
+                _ => panic!("say what {name} should mean"),
+            }
+        }
+
+        #[test]
+        #[ignore = "reads ../shared"]
+        fn every_payload_is_understood_or_ignored_on_purpose() {
+            let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/corpus/events");
+            let files: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+            assert!(!files.is_empty());
+            for file in files {
+                let payload = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+                let name = file.file_stem().unwrap().to_str().unwrap();
+                assert_eq!(Incoming::read(&payload), expected(name), "{name}");
+            }
+        }
+    }
+}
