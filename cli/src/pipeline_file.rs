@@ -3,6 +3,7 @@
 pub mod bundle;
 mod findings;
 mod named;
+mod scripts;
 pub mod tree;
 
 use std::fs::File;
@@ -47,8 +48,10 @@ pub fn name(project: &Project) -> Option<String> {
 /// There is a plan if the pipeline file itself has no fault.
 pub fn check(project: &Project, bytes: &[u8]) -> Result<(Option<Plan>, Findings), CliError> {
     let (definition, mut findings) = parse(project, bytes);
-    if let Some(definition) = definition.as_ref().filter(|definition| !definition.files.is_empty()) {
-        named::check(project, definition, &mut findings)?;
+    if let Some(definition) = &definition {
+        let tree = tree::Tree::of(project)?;
+        named::check(project, &tree, definition, &mut findings);
+        scripts::check(&tree, &mut findings);
     }
     Ok((definition.map(|definition| definition.plan), findings))
 }
@@ -61,8 +64,13 @@ fn parse(project: &Project, bytes: &[u8]) -> (Option<Definition>, Findings) {
 
 /// Reads just enough of an outsize file for the parser to refuse it.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_at_most(path, limits::FILE_BYTES)
+}
+
+/// Gives one byte more than `limit` if the file is longer.
+pub fn read_at_most(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(limits::FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

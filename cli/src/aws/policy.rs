@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use globset::Glob;
 use serde_json::{Value, json};
 use towpath_aws::policy::{self, Subject};
 use towpath_core::plan::Plan;
@@ -44,7 +43,8 @@ fn picked<'a>(plan: &'a Plan, globs: &[String]) -> Result<BTreeSet<&'a String>, 
     let names = plan.environments.iter().map(|environment| &environment.name);
     let mut picked = if globs.is_empty() { names.clone().collect() } else { BTreeSet::new() };
     for glob in globs {
-        let matcher = Glob::new(glob).map_err(|error| format!("--environments: {error}"))?.compile_matcher();
+        let invalid = |why| format!("--environments: `{glob}` is not a valid glob: {why}");
+        let matcher = towpath_core::glob::for_names(glob).map_err(invalid)?.compile_matcher();
         let matched: Vec<&String> = names.clone().filter(|name| matcher.is_match(name)).collect();
         if matched.is_empty() {
             return Err(format!("no environment matches `{glob}`; `towpath graph` shows their names"));

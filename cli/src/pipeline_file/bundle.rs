@@ -1,6 +1,6 @@
 //! Guesses, before anything is built, which of the source's appspecs an artifact will hold.
 
-use globset::GlobBuilder;
+use towpath_core::glob;
 use towpath_core::spec::appspec;
 use towpath_core::spec::buildspec::Artifacts;
 
@@ -20,10 +20,8 @@ pub fn appspecs(tree: &Tree) -> Vec<String> {
 pub fn place_in(artifacts: &Artifacts, path: &str) -> Option<String> {
     let base = join("", artifacts.base_directory.as_deref().unwrap_or_default());
     let path = if base.is_empty() { path } else { path.strip_prefix(&base)?.strip_prefix('/')? };
-    let matches = |pattern: &String| {
-        let glob = GlobBuilder::new(&join("", pattern)).literal_separator(true).build();
-        glob.and_then(|glob| globset::GlobSet::new([glob])).is_ok_and(|glob| glob.is_match(path))
-    };
+    let matches =
+        |pattern: &String| glob::for_paths(&join("", pattern)).is_ok_and(|glob| glob.compile_matcher().is_match(path));
     let is_kept = artifacts.files.iter().any(matches) && !artifacts.exclude_paths.iter().any(matches);
     is_kept.then(|| if artifacts.discard_paths { split(path).1 } else { path }.to_owned())
 }

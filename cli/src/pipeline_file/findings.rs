@@ -60,6 +60,13 @@ impl Findings {
         }
     }
 
+    /// Adds to each file what `judge` finds in its text.
+    pub fn add_to_each(&mut self, mut judge: impl FnMut(&str) -> Vec<Diagnostic>) {
+        for file in &mut self.files {
+            file.add(judge(&file.text));
+        }
+    }
+
     fn all(&self) -> impl Iterator<Item = (&CheckedFile, &Diagnostic)> {
         self.files.iter().flat_map(|file| file.diagnostics.iter().map(move |diagnostic| (file, diagnostic)))
     }

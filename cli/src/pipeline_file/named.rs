@@ -15,7 +15,6 @@ use towpath_core::yaml::{self, quote};
 
 use super::tree::{Tree, join, split};
 use super::{FileType, Findings, bundle};
-use crate::error::CliError;
 use crate::project::Project;
 
 /// Suggestions search the whole source, so a file with countless missing paths is cut short.
@@ -24,7 +23,7 @@ const MOST_MISSING: usize = 100;
 struct Checker<'a> {
     project: &'a Project,
     plan: &'a Plan,
-    tree: Tree,
+    tree: &'a Tree,
     findings: &'a mut Findings,
     /// Those that belong to the pipeline file.
     faults: Vec<Diagnostic>,
@@ -34,13 +33,8 @@ struct Checker<'a> {
     checked_appspecs: BTreeSet<(String, bool)>,
 }
 
-pub fn check(
-    project: &Project,
-    Definition { plan, files }: &Definition,
-    findings: &mut Findings,
-) -> Result<(), CliError> {
-    let tree = Tree::of(project)?;
-    let appspecs = bundle::appspecs(&tree);
+pub fn check(project: &Project, tree: &Tree, Definition { plan, files }: &Definition, findings: &mut Findings) {
+    let appspecs = bundle::appspecs(tree);
     let (faults, buildspecs, builds, checked_appspecs) = Default::default();
     let mut checker = Checker { project, plan, tree, findings, faults, buildspecs, builds, checked_appspecs };
     let (builds, others): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.sort == FileSort::Buildspec);
@@ -57,7 +51,6 @@ pub fn check(
         }
     }
     checker.findings.add_to_first(checker.faults);
-    Ok(())
 }
 
 pub fn is_switched_off(step: &Step) -> bool {
@@ -102,7 +95,7 @@ impl<'a> Checker<'a> {
             return self.appspec(file, &join(&file.path, &location.path()), true);
         }
         let folder = if file.path.is_empty() { "the root of the source".to_owned() } else { quote(&file.path) };
-        let advice = match bundle::appspecs(&self.tree).first().map(|path| split(path).0) {
+        let advice = match bundle::appspecs(self.tree).first().map(|path| split(path).0) {
             Some("") => "for the one at the root, remove `root`".to_owned(),
             Some(other) => format!("for the one in {}, set `root` to that folder", quote(other)),
             None => "add one, or give the step the `input` that holds it".to_owned(),

@@ -1,8 +1,9 @@
 use std::path::{Path, PathBuf};
 
-use towpath_core::diagnostic::Severity;
+use towpath_core::diagnostic::{Diagnostic, Place, Severity};
 use towpath_core::plan::Plan;
 use towpath_core::spec::{self, Sort, appspec, buildspec};
+use towpath_local::{Home, source};
 
 use crate::Global;
 use crate::error::CliError;
@@ -32,7 +33,20 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
 }
 
 fn check_pipeline(project: &Project) -> Result<(Option<Plan>, Findings), CliError> {
-    pipeline_file::check(project, &pipeline_file::read_pipeline(project)?)
+    check_with_source(project, &pipeline_file::read_pipeline(project)?)
+}
+
+/// Also finds what would make `run` refuse the working tree.
+fn check_with_source(project: &Project, bytes: &[u8]) -> Result<(Option<Plan>, Findings), CliError> {
+    let (plan, mut findings) = pipeline_file::check(project, bytes)?;
+    if plan.is_some()
+        && let Err(fault) = source::examine(&project.root, &Home::locate(&project.file))
+    {
+        let cause = format!("no run can take this source: {fault}");
+        let advice = "the source leaves out whatever .gitignore names";
+        findings.add_to_first(vec![Diagnostic::error(Place::START, cause, advice)]);
+    }
+    Ok((plan, findings))
 }
 
 fn check_file(global: &Global, file: &Path) -> Result<(Option<Plan>, Findings), CliError> {
@@ -52,9 +66,9 @@ fn check_file(global: &Global, file: &Path) -> Result<(Option<Plan>, Findings), 
         }
         // A file with the default name is checked as it would be from its own folder.
         None if global.directory.is_none() && file.ends_with("towpath.yml") => {
-            return pipeline_file::check(&locate(Some(folder.to_owned()), None)?, &bytes);
+            return check_with_source(&locate(Some(folder.to_owned()), None)?, &bytes);
         }
-        None => return pipeline_file::check(&locate(global.directory.clone(), Some(file.to_owned()))?, &bytes),
+        None => return check_with_source(&locate(global.directory.clone(), Some(file.to_owned()))?, &bytes),
     }
     Ok((None, findings))
 }

@@ -24,7 +24,9 @@ mkdir -p site/products
 cp src/style.css site/
 
 list=
-while IFS=, read -r id name cents description; do
+# The last line may lack its line feed, and a spreadsheet may leave CRs and empty lines.
+while IFS=, read -r id name cents description || [[ $id ]]; do
+  [[ $id$name$cents ]] || continue
   if [[ ! $cents =~ ^[1-9][0-9]*$ ]]; then
     echo "src/products.csv: the price of $id is '$cents', not a number of cents" >&2
     exit 1
@@ -32,6 +34,6 @@ while IFS=, read -r id name cents description; do
   price=$(printf '%d.%02d @CURRENCY@' $((cents / 100)) $((cents % 100)))
   page .. "$name" "<p>$description</p><p>$price</p>" > "site/products/$id.html"
   list+="<li><a href=\"products/$id.html\">$name</a>, $price</li>"
-done < <(tail -n +2 src/products.csv)
+done < <(tail -n +2 src/products.csv | tr -d '\r')
 
 page . "All products" "<ul>$list</ul>" > site/index.html

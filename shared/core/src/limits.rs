@@ -12,6 +12,10 @@ pub const PLAN_BYTES: usize = 32 << 20;
 pub const OUTPUT_BYTES: usize = 16 << 10;
 pub const ARTIFACT_BYTES: u64 = 5 << 30;
 pub const ARTIFACT_ENTRIES: u64 = 500_000;
+/// The paths of an artifact's entries and the targets of its links, added up. These are held in memory.
+pub const ARTIFACT_NAME_BYTES: u64 = 128 << 20;
+/// One manifest of a cloud assembly. Those that carry stack traces run to many megabytes.
+pub const MANIFEST_BYTES: usize = 128 << 20;
 
 // DynamoDB's limits, which every store enforces so that a laptop finds what AWS would.
 pub const COMMIT_RECORDS: usize = 100;

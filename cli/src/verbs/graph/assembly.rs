@@ -5,16 +5,23 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use towpath_core::assembly::{Assembly, Stack};
+use towpath_core::limits::MANIFEST_BYTES;
 
 use super::Format;
 use crate::error::CliError;
 use crate::output::{self, one_line};
-use crate::pipeline_file::counted;
+use crate::pipeline_file::{counted, read_at_most};
 
 pub fn draw(folder: &Path, format: Format) -> Result<(), CliError> {
     let mut read = |path: &str| {
         let path = folder.join(path);
-        std::fs::read(&path).map_err(|error| format!("cannot read {} ({error}); run `cdk synth` first", path.display()))
+        match read_at_most(&path, MANIFEST_BYTES) {
+            Err(error) => Err(format!("cannot read {} ({error}); run `cdk synth` first", path.display())),
+            Ok(bytes) if bytes.len() <= MANIFEST_BYTES => Ok(bytes),
+            Ok(_) => {
+                Err(format!("{} is past the limit of {} MiB; split the app", path.display(), MANIFEST_BYTES >> 20))
+            }
+        }
     };
     let assembly = Assembly::read(&mut read).map_err(|why| CliError::usage(one_line(&why)))?;
     let errors = assembly.stacks.iter().flat_map(|stack| stack.errors.iter().map(|why| format!("{}: {why}", stack.id)));

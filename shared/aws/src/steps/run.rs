@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use globset::GlobBuilder;
 use towpath_core::kinds::Run;
 use towpath_core::state::FailReason;
 use towpath_core::task::{Artifact, Fault, Success, Task};
@@ -75,10 +74,12 @@ fn parts(globs: &[String]) -> impl Iterator<Item = (&str, Vec<&str>)> {
 }
 
 /// A folder's plain name keeps all that is in it, and an exclusion takes out all below what it matches.
-fn keeper(globs: &[String]) -> Result<impl Fn(&str) -> bool + use<>, globset::Error> {
+fn keeper(globs: &[String]) -> Result<impl Fn(&str) -> bool + use<>, String> {
     let (mut kept, mut excluded) = (Vec::new(), Vec::new());
     for (mark, parts) in parts(globs) {
-        let glob = GlobBuilder::new(&parts.join("/")).literal_separator(true).build()?.compile_matcher();
+        let pattern = parts.join("/");
+        let invalid = |why| format!("{} is not a valid glob: {why}", towpath_core::yaml::quote(&pattern));
+        let glob = towpath_core::glob::for_paths(&pattern).map_err(invalid)?.compile_matcher();
         if mark.is_empty() { &mut kept } else { &mut excluded }.push(glob);
     }
     Ok(move |name: &str| {

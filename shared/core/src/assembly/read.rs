@@ -41,7 +41,7 @@ struct Artifact {
     r#type: String,
     environment: Option<String>,
     display_name: Option<String>,
-    dependencies: Vec<String>,
+    dependencies: BTreeSet<String>,
     properties: Value,
     metadata: Metadata,
     additional_metadata_file: Option<String>,
@@ -99,8 +99,8 @@ fn text(value: &Value) -> Option<String> {
 
 impl Assembly {
     pub fn read(read_file: ReadFile) -> Result<Assembly, String> {
-        let mut reader =
-            Reader { read_file, assembly: Assembly::default(), folders: BTreeSet::new(), ids: BTreeSet::new() };
+        let (assembly, folders, ids, lookups) = Default::default();
+        let mut reader = Reader { read_file, assembly, folders, ids, lookups };
         let mut waiting = vec![String::new()];
         while let Some(folder) = waiting.pop() {
             waiting.extend(reader.manifest(&folder)?.into_iter().rev());
@@ -114,6 +114,7 @@ struct Reader<'a> {
     assembly: Assembly,
     folders: BTreeSet<String>,
     ids: BTreeSet<String>,
+    lookups: BTreeSet<String>,
 }
 
 impl Reader<'_> {
@@ -131,21 +132,22 @@ impl Reader<'_> {
         }
         let Manifest { artifacts, missing, .. } = self.json(&path)?;
         for Missing { key, props } in missing {
-            if self.assembly.missing.iter().all(|known| known.key != key) {
+            if self.lookups.insert(key.clone()) {
                 let (account, region) = (text(&props["account"]), text(&props["region"]));
                 self.assembly.missing.push(MissingContext { key, account, region });
             }
         }
         let mut indexes = BTreeMap::new();
-        for id in dependency_order(&artifacts).map_err(|why| format!("{path}: {why}"))? {
+        let order = dependency_order(&artifacts).map_err(|why| format!("{path}: {why}"))?;
+        if self.assembly.stacks.len() + order.len() > limits::STEPS {
+            return Err(format!("the assembly has more stacks than the limit of {} steps in a run", limits::STEPS));
+        }
+        for id in order {
             let mut stack = self.stack(folder, id, &artifacts).map_err(|why| format!("stack {id}: {why}"))?;
             let needs = artifacts[id].dependencies.iter().filter_map(|need| indexes.get(need.as_str()).copied());
             stack.needs = needs.collect::<BTreeSet<_>>().into_iter().collect();
             indexes.insert(id, self.assembly.stacks.len());
             self.assembly.stacks.push(stack);
-        }
-        if self.assembly.stacks.len() > limits::STEPS {
-            return Err(format!("the assembly has more stacks than the limit of {} steps in a run", limits::STEPS));
         }
         let nested = artifacts.values().filter(|artifact| artifact.r#type == NESTED);
         nested.map(|artifact| named_path(folder, artifact, "directoryName")).collect()

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use globset::Glob;
-
 use super::{Assembly, Stack, Target, some_of};
+use crate::glob;
+use crate::yaml::quote;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -61,7 +61,8 @@ impl Assembly {
         let mut named = vec![only_excludes; self.stacks.len()];
         for pattern in patterns {
             let (glob, includes) = pattern.strip_prefix('!').map_or((pattern.as_str(), true), |glob| (glob, false));
-            let glob = Glob::new(glob).map_err(|error| format!("`stacks`: {error}"))?.compile_matcher();
+            let invalid = |why| format!("`stacks`: {} is not a valid glob: {why}", quote(pattern));
+            let glob = glob::for_names(glob).map_err(invalid)?.compile_matcher();
             let matches = |stack: &Stack| [&stack.id, &stack.path, &stack.name].iter().any(|name| glob.is_match(name));
             if includes && !self.stacks.iter().any(matches) {
                 let known = some_of(self.stacks.iter().map(|stack| stack.path.clone()));

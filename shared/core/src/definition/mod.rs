@@ -67,7 +67,7 @@ pub fn parse(bytes: &[u8]) -> Checked<Definition> {
     let root = &document.root;
     let mut faults = Faults::new(&text);
     refuse_other_files(root).map_err(|fault| vec![fault])?;
-    document.losses().into_iter().for_each(|loss| faults.add(loss));
+    document.losses().into_iter().chain(yaml::lookalikes(root)).for_each(|found| faults.add(found));
     values::refuse_tags(root, &mut faults);
     keys::check(root, &keys::FILE, &mut faults);
     keys::required(root, "version", "the file", "add `version: 1`", &mut faults);

@@ -151,9 +151,9 @@ pub(super) fn glob(pattern: &str, place: Place, faults: &mut Faults) -> Option<G
     let why = match pattern.strip_prefix('!').unwrap_or(pattern) {
         "" => "nothing follows the `!`".to_owned(),
         glob if glob.len() > GLOB_LENGTH => format!("it is longer than the limit of {GLOB_LENGTH} bytes"),
-        glob => match Glob::new(glob) {
+        glob => match crate::glob::for_names(glob) {
             Ok(glob) => return Some(glob),
-            Err(error) => error.kind().to_string(),
+            Err(why) => why,
         },
     };
     let advice = "use `*`, `**`, `?`, `[a-z]` and `{a,b}`; a `\\` before one of them makes it plain";

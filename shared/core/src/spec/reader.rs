@@ -19,6 +19,7 @@ impl Reader {
         }
         let mut reader = Reader { found: document.losses() };
         reader.found.iter_mut().for_each(|loss| loss.severity = Severity::Warning);
+        reader.found.extend(yaml::lookalikes(root));
         let value = read(&mut reader, root);
         let mut found = reader.found;
         found.sort_by_key(|diagnostic| diagnostic.place);
@@ -65,8 +66,12 @@ impl Reader {
     }
 
     pub fn list<'a>(&mut self, parent: &'a Node, key: &str) -> &'a [Node] {
-        let Some(node) = given(parent, key) else { return &[] };
-        if node.list().is_none() {
+        parent.get(key).map_or(&[], |node| self.list_of(node, key))
+    }
+
+    /// `node` is the value of `key`.
+    pub fn list_of<'a>(&mut self, node: &'a Node, key: &str) -> &'a [Node] {
+        if node.list().is_none() && !node.is_null() {
             let cause = format!("{} must be a list, not {}", quote(key), node.describe());
             self.error(node.place, cause, "begin each item with `- `");
         }

@@ -3,6 +3,7 @@
 //! Scalars stay text: whoever reads a key knows whether `011` is a number or an account.
 
 mod build;
+mod lookalikes;
 mod node;
 mod suggest;
 mod syntax;
@@ -10,6 +11,7 @@ mod syntax;
 mod tests;
 mod text;
 
+pub use self::lookalikes::lookalikes;
 pub use self::node::{Entry, Node, Style, Value};
 pub use self::suggest::{closest, one_of, quote, unknown_key};
 pub use self::text::decode;

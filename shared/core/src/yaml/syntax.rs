@@ -14,6 +14,7 @@ pub(super) fn too_deep(place: Place) -> Diagnostic {
     Diagnostic::error(place, cause, "flatten it, or close the brackets that are open")
 }
 
+const LINES_ABOVE: usize = 3;
 const LINE_UP: &str = "line it up with the keys or items that it belongs with";
 const QUOTE_COLON: &str =
     "put a value that holds `: ` in quotes; if this is a key, line it up with the keys that it belongs with";
@@ -67,13 +68,16 @@ fn explain_by_line(info: &str, place: Place, text: &str) -> Option<Diagnostic> {
     if let Some(fault) = unspaced_colon(place, text).filter(|_| about_keys) {
         return Some(fault);
     }
-    // For a tab, the parser may point at the value on the line before.
-    let about_tabs = info.starts_with("tab") || info.ends_with(" tab");
-    let mut near = numbered().skip(place.line as usize - 1).take(if about_tabs { usize::MAX } else { 1 });
-    let odd_indent = near.find_map(|(line, text)| {
+    let odd_start = |(line, text): (u32, &str)| {
         let (column, c) = (1..).zip(text.chars()).find(|&(_, c)| c != ' ')?;
         (c.is_whitespace() && !text.trim().is_empty()).then_some((Place { line, column }, c))
-    });
+    };
+    // For a tab, the parser may point at the value on the line before. Other spaces are text to
+    // it, so it stumbles only over what follows them.
+    let about_tabs = info.starts_with("tab") || info.ends_with(" tab");
+    let near = numbered().skip(place.line as usize - 1).take(if about_tabs { usize::MAX } else { 1 });
+    let above = numbered().take(place.line as usize).skip((place.line as usize).saturating_sub(LINES_ABOVE + 1));
+    let odd_indent = above.filter_map(odd_start).filter(|&(_, c)| c != '\t').chain(near.filter_map(odd_start)).next();
     if let Some((place, c)) = odd_indent {
         let what = if c == '\t' { "a tab".to_owned() } else { format!("U+{:04X}, which looks like a space", c as u32) };
         return Some(Diagnostic::error(place, format!("this line is indented with {what}"), "indent with spaces"));

@@ -4,6 +4,7 @@
 //! the artifact limits, and refuse an entry or a link that leaves its root.
 
 mod hashing;
+mod selection;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use towpath_core::state::{ErrorReason, FailReason};
 use towpath_core::task::Fault;
 
 pub use self::hashing::Hashing;
+pub use self::selection::Selection;
 pub use self::stack::Stack;
 pub use self::writer::Writer;
 
@@ -55,6 +57,10 @@ pub enum ArchiveError {
     TooManyBytes { name: String },
     #[error("`{name}` takes the artifact past the limit of {} entries; keep fewer files", limits::ARTIFACT_ENTRIES)]
     TooManyEntries { name: String },
+    #[error("the zip lists {count} entries, past the limit of {} entries; keep fewer files", limits::ARTIFACT_ENTRIES)]
+    TooLongAList { count: u64 },
+    #[error("the artifact's paths add up to more than the limit of {} MiB; keep fewer files", limits::ARTIFACT_NAME_BYTES >> 20)]
+    TooManyNameBytes,
     #[error("`{name}` is {size} bytes, past the limit of {limit} bytes")]
     FileTooLarge { name: String, size: u64, limit: u64 },
     #[error("the input has no folder `{name}`")]

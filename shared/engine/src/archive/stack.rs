@@ -1,9 +1,10 @@
 use std::fmt::Display;
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
+use towpath_core::limits;
 use zip::{System, ZipArchive};
 
 use super::tree::{Node, PATH_BYTES, Resolved, Tree, clean_name};
@@ -27,6 +28,9 @@ impl Stack {
         for (layer, path) in zips.into_iter().enumerate() {
             let path = path.as_ref();
             let file = File::open(path).map_err(ArchiveError::io(path))?;
+            if let Some(count) = declared_entries(&file).filter(|count| *count > limits::ARTIFACT_ENTRIES) {
+                return Err(ArchiveError::TooLongAList { count });
+            }
             let mut zip = Zip::new(BufReader::new(file)).map_err(damaged(path.display()))?;
             for index in 0..zip.len() {
                 let entry = describe(&mut zip, index, path)?;
@@ -150,6 +154,19 @@ impl Stack {
         }
         Ok(())
     }
+}
+
+/// The count at the end of a zip64 file. The zip library would load the whole list before it could be asked.
+fn declared_entries(mut file: &File) -> Option<u64> {
+    // The zip64 record and its locator come just before the end record, and a comment may follow that.
+    const ZIP64_BYTES: usize = 56 + 20;
+    const TAIL_BYTES: u64 = ZIP64_BYTES as u64 + 22 + u16::MAX as u64;
+    let mut tail = Vec::new();
+    file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL_BYTES))).ok()?;
+    file.read_to_end(&mut tail).ok()?;
+    let end = tail.windows(4).rposition(|four| four == b"PK\x05\x06")?;
+    let record = tail[end.checked_sub(ZIP64_BYTES)?..].strip_prefix(b"PK\x06\x06")?;
+    record[28..].first_chunk().copied().map(u64::from_le_bytes)
 }
 
 fn damaged<E: Display>(what: impl Display) -> impl FnOnce(E) -> ArchiveError {

@@ -24,6 +24,7 @@ pub(super) struct Node {
 pub(super) struct Tree {
     pub nodes: BTreeMap<String, Node>,
     bytes: u64,
+    name_bytes: u64,
 }
 
 pub(super) enum Resolved {
@@ -52,16 +53,22 @@ impl Entry {
     pub(super) fn folder(name: &str) -> Entry {
         Entry { name: name.to_owned(), kind: Kind::Folder, mode: 0o755, size: 0 }
     }
+
+    fn name_bytes(&self) -> u64 {
+        let target = if let Kind::Link { target } = &self.kind { target.len() } else { 0 };
+        (self.name.len() + target) as u64
+    }
 }
 
 impl Tree {
     /// Lays `node` over what is there. Folders merge; anything else replaces.
     pub fn insert(&mut self, node: Node) -> Result<(), ArchiveError> {
         let name = node.entry.name.clone();
-        for (end, _) in name.match_indices('/') {
-            let parent = &name[..end];
+        let is_folder = |path: &str| self.nodes.get(path).is_some_and(|node| node.entry.kind == Kind::Folder);
+        let parents = name.rmatch_indices('/').map(|(end, _)| &name[..end]);
+        let lacking: Vec<&str> = parents.take_while(|parent| !is_folder(parent)).collect();
+        for parent in lacking.into_iter().rev() {
             match self.nodes.get(parent) {
-                Some(above) if above.entry.kind == Kind::Folder => {}
                 Some(above) if above.layer == node.layer => {
                     self.check_link(&above.entry)?;
                     return Err(ArchiveError::bad_entry(&name, format!("`{parent}` is not a folder")));
@@ -76,6 +83,9 @@ impl Tree {
         if self.nodes.len() as u64 > limits::ARTIFACT_ENTRIES {
             return Err(ArchiveError::TooManyEntries { name });
         }
+        if self.name_bytes > limits::ARTIFACT_NAME_BYTES {
+            return Err(ArchiveError::TooManyNameBytes);
+        }
         Ok(())
     }
 
@@ -87,7 +97,9 @@ impl Tree {
             gone.extend(self.nodes.extract_if(format!("{name}/")..format!("{name}0"), |_, _| true).map(|(_, n)| n));
         }
         let size = node.entry.size;
+        self.name_bytes += node.entry.name_bytes();
         gone.extend(self.nodes.insert(name, node));
+        self.name_bytes -= gone.iter().map(|node| node.entry.name_bytes()).sum::<u64>();
         self.bytes = (self.bytes - gone.iter().map(|node| node.entry.size).sum::<u64>()).saturating_add(size);
     }
 

@@ -60,17 +60,11 @@ impl Writer {
     /// Adds the file, link or folder (without its contents) that is at `path`. A socket, pipe or
     /// device has no content to keep, and is left out.
     pub fn path(&mut self, name: &str, path: &Path) -> Result<(), ArchiveError> {
-        let metadata = fs::symlink_metadata(path).map_err(ArchiveError::io(path))?;
-        let mode = metadata.permissions().mode();
-        if metadata.is_symlink() {
-            let target = fs::read_link(path).map_err(ArchiveError::io(path))?;
-            self.link(name, text(&target)?)
-        } else if metadata.is_dir() {
-            self.folder(name, mode)
-        } else if metadata.is_file() {
-            self.file(name, mode, metadata.len(), File::open(path).map_err(ArchiveError::io(path))?)
-        } else {
-            Ok(())
+        let Some(Entry { kind, mode, size, .. }) = Entry::on_disk(name, path)? else { return Ok(()) };
+        match kind {
+            Kind::Link { target } => self.link(name, &target),
+            Kind::Folder => self.folder(name, mode),
+            Kind::File => self.file(name, mode, size, File::open(path).map_err(ArchiveError::io(path))?),
         }
     }
 
@@ -105,6 +99,23 @@ impl Writer {
         let index = Some(self.tree.nodes.len());
         self.tree.insert(Node { entry: Entry { name: name.clone(), kind, mode, size }, layer: 0, index })?;
         Ok(name)
+    }
+}
+
+impl Entry {
+    /// `None` for a socket, a pipe or a device.
+    pub(super) fn on_disk(name: &str, path: &Path) -> Result<Option<Entry>, ArchiveError> {
+        let metadata = fs::symlink_metadata(path).map_err(ArchiveError::io(path))?;
+        let (kind, size) = if metadata.is_symlink() {
+            (Kind::Link { target: text(&fs::read_link(path).map_err(ArchiveError::io(path))?)?.to_owned() }, 0)
+        } else if metadata.is_dir() {
+            (Kind::Folder, 0)
+        } else if metadata.is_file() {
+            (Kind::File, metadata.len())
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Entry { name: clean_name(name)?, kind, mode: metadata.permissions().mode() & 0o777, size }))
     }
 }
 

@@ -18,18 +18,19 @@ const LONGEST_LINK: u64 = 4096;
 pub fn write_zip(git: &Git, revision: &str, folder: &str, zip: &Path) -> Result<(), Fault> {
     let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
     let within = if folder.is_empty() { "." } else { &prefix };
-    let listing = git.output(&["ls-tree", "-r", "-z", "--full-tree", &git.require(revision)?, "--", within])?;
+    let list = ["ls-tree", "-r", "-z", "--full-tree", &git.require(revision)?, "--", within];
     let mut objects = Objects::open(git).map_err(cannot_run)?;
     let mut writer = Writer::create(zip).map_err(unfit)?;
-    for line in listing.split(|&byte| byte == 0).filter(|line| !line.is_empty()) {
+    // A small commit can list one folder a billion times, so the list is never held whole.
+    git.each_record(&list, |line| {
         let (about, path) = name_as_text(line)?.split_once('\t').unwrap_or_default();
         let Some(name) = path.strip_prefix(&prefix).filter(|name| !name.is_empty() && !is_in_a_home(name)) else {
-            continue;
+            return Ok(());
         };
         let mut about = about.split(' ');
         let (mode, id) = (about.next().unwrap_or_default(), about.next_back().unwrap_or_default());
-        add(&mut writer, &mut objects, name, mode, id)?;
-    }
+        add(&mut writer, &mut objects, name, mode, id)
+    })?;
     writer.finish().map_err(unfit)
 }
 

@@ -1,5 +1,6 @@
 //! Asking the `git` program about a repository.
 
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -81,6 +82,23 @@ impl Git {
     pub(super) fn output(&self, args: &[&str]) -> Result<Vec<u8>, Fault> {
         let output = self.command(args).output().map_err(cannot_run)?;
         if output.status.success() { Ok(output.stdout) } else { Err(refusal(&self.folder, &output.stderr)) }
+    }
+
+    /// Hands over each NUL-ended record as git prints it, and stops git at the first fault.
+    pub(super) fn each_record(
+        &self,
+        args: &[&str],
+        mut take: impl FnMut(&[u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let mut child = self.command(args).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(cannot_run)?;
+        let mut records = child.stdout.take().into_iter().flat_map(|stdout| BufReader::new(stdout).split(0));
+        let taken = records.try_for_each(|record| take(&record.map_err(cannot_run)?));
+        if taken.is_err() {
+            child.kill().ok();
+        }
+        let output = child.wait_with_output().map_err(cannot_run)?;
+        taken?;
+        if output.status.success() { Ok(()) } else { Err(refusal(&self.folder, &output.stderr)) }
     }
 
     pub(super) fn command(&self, args: &[&str]) -> Command {

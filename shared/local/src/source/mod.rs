@@ -14,7 +14,7 @@ use towpath_engine::archive::ArchiveError;
 use towpath_engine::ports::{Blobs, Sources};
 
 pub use self::git::Git;
-pub use self::snapshot::{Snapshot, gather, snapshot};
+pub use self::snapshot::{Snapshot, examine, gather, snapshot};
 use crate::{Home, blocking};
 
 /// Ends the revision of a working tree that differs from its commit.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 use towpath_core::registration::Commit;
 use towpath_core::task::{Artifact, Fault, pipeline_prefix};
-use towpath_engine::archive::Writer;
+use towpath_engine::archive::Selection;
 use towpath_engine::ports::Blobs;
 
 use super::git::Git;
@@ -33,18 +33,29 @@ pub async fn snapshot(root: &Path, home: &Home, pipeline: &str, blobs: &dyn Blob
     Ok(Snapshot { commit, source: Artifact { key } })
 }
 
-fn pack(root: &Path, home: &Path, zip: &Path) -> Result<(Commit, String), Fault> {
+/// Refuses what [`snapshot`] would, without reading or storing a file.
+pub fn examine(root: &Path, home: &Home) -> Result<(), Fault> {
     let mut files = BTreeSet::new();
-    let in_git = gather(root, home, &mut files)?;
-    let mut writer = Writer::create(zip).map_err(unfit)?;
+    gather(root, home.path(), &mut files)?;
+    select(root, &files).map(drop)
+}
+
+fn select<'a>(root: &Path, files: &'a BTreeSet<PathBuf>) -> Result<Selection<'a>, Fault> {
+    let mut named = Vec::new();
     // Git still lists the files of a folder that has since become a link.
     for path in files.iter().filter(|path| !path.ancestors().skip(1).any(|folder| files.contains(folder))) {
         let name = name_as_text(path.strip_prefix(root).unwrap_or(path).as_os_str().as_bytes())?;
         if !is_in_a_home(name) {
-            writer.path(name, path).map_err(unfit)?;
+            named.push((name, path.as_path()));
         }
     }
-    writer.finish().map_err(unfit)?;
+    Selection::of(named).map_err(unfit)
+}
+
+fn pack(root: &Path, home: &Path, zip: &Path) -> Result<(Commit, String), Fault> {
+    let mut files = BTreeSet::new();
+    let in_git = gather(root, home, &mut files)?;
+    select(root, &files)?.write(zip).map_err(unfit)?;
     let digest = digest_of(zip).map_err(disk_fault(zip))?;
     let commit = if in_git { describe(&Git::at(root))? } else { None };
     let unversioned =

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::GlobMatcher;
 use towpath_core::limits;
 use towpath_core::spec::buildspec::Artifacts;
 use towpath_core::yaml::quote;
-use towpath_engine::archive::{ArchiveError, Writer};
+use towpath_engine::archive::{ArchiveError, Selection};
 use walkdir::WalkDir;
 
 use super::job::Halt;
@@ -57,12 +57,12 @@ pub fn collect(root: &Path, rules: &Artifacts, zip: &Path) -> Result<Vec<String>
 }
 
 fn write(files: &Found, zip: &Path) -> Result<(), Halt> {
-    let mut writer = Writer::create(zip)?;
+    let mut named = Vec::new();
     for (name, path) in files {
         let not_text = || Halt::Failed(format!("the name {} is not UTF-8; rename the file", name.display()));
-        writer.path(name.to_str().ok_or_else(not_text)?, path)?;
+        named.push((name.to_str().ok_or_else(not_text)?, path.as_path()));
     }
-    Ok(writer.finish()?)
+    Ok(Selection::of(named)?.write(zip)?)
 }
 
 /// The file or link to store for `path`. Folders, and links that lead nowhere, have none.
@@ -83,7 +83,7 @@ fn tidy(pattern: &str) -> PathBuf {
 
 fn glob(pattern: &Path) -> Result<GlobMatcher, Halt> {
     let pattern = pattern.to_string_lossy();
-    let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
+    let glob = towpath_core::glob::for_paths(&pattern);
     Ok(glob.map_err(Halt::cannot(format!("use {} as a glob", quote(&pattern))))?.compile_matcher())
 }
 

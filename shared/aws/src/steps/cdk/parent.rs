@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towpath_core::assembly::{Assembly, Scope, Selection, Stack, Target};
 use towpath_core::kinds;
+use towpath_core::limits::MANIFEST_BYTES;
 use towpath_core::task::{Fault, Progress, Report, Task};
 use towpath_core::time::Timestamp;
 use towpath_engine::ports::{Host, Previewed, System};
@@ -18,8 +19,6 @@ use crate::steps::Services;
 use crate::steps::cloudformation::{TEMPLATE_BYTES, Template, target_of};
 use crate::steps::input::{self, Files, bad_input};
 
-/// Manifests that carry stack traces run to many megabytes.
-const MANIFEST_BYTES: usize = 128 << 20;
 const STACKS_AT_ONCE: usize = 8;
 const PREVIEWS_PER_CALL: usize = 32;
 

@@ -20,19 +20,19 @@ pub struct Template {
     pub body: String,
     /// Null if it could not be read here.
     pub tree: Value,
-    /// Why not. CloudFormation has the last word on syntax, so this only explains a refusal.
+    /// Why not, or what looks wrong. CloudFormation has the last word on syntax, so this only explains a refusal.
     pub doubt: Option<String>,
 }
 
 impl Template {
     pub fn read(path: &str, bytes: &[u8]) -> Result<Template, Fault> {
         let body = yaml::decode(bytes).map_err(|fault| bad_input(fault.in_file(path)))?;
-        let tree = serde_json::from_str(&body).or_else(|_| yaml::parse(bytes).map(|document| document.root.to_json()));
-        Ok(Template {
-            body,
-            doubt: tree.as_ref().err().map(|fault| fault.in_file(path)),
-            tree: tree.unwrap_or_default(),
-        })
+        let (tree, doubt) = match serde_json::from_str(&body).map_err(|_| yaml::parse(bytes)) {
+            Ok(json) => (json, None),
+            Err(Ok(document)) => (document.root.to_json(), yaml::lookalikes(&document.root).into_iter().next()),
+            Err(Err(fault)) => (Value::Null, Some(fault)),
+        };
+        Ok(Template { body, tree, doubt: doubt.map(|doubt| doubt.in_file(path)) })
     }
 
     fn section(&self, name: &str) -> impl Iterator<Item = (&String, &Value)> {
@@ -198,6 +198,12 @@ mod tests {
 
     fn desired(template: &str) -> Desired {
         Desired { template: Template::read("t.yml", template.as_bytes()).unwrap(), ..Desired::default() }
+    }
+
+    #[test]
+    fn a_template_pasted_from_a_web_page_has_a_doubt_that_names_the_cause() {
+        assert!(desired("Resources:\n\u{a0}\u{a0}Queue: {}").template.doubt.unwrap().starts_with("t.yml:2:1: U+00A0"));
+        assert_eq!(desired("Resources:\n  Queue: {}").template.doubt, None);
     }
 
     #[test]

@@ -91,7 +91,7 @@ pub(super) fn read(reader: &mut Reader, root: &Node, exists: &dyn Fn(&str) -> bo
         files: reader.list(root, "files").iter().map(|item| mapping(reader, item, os)).collect(),
         file_exists: choice(reader, root, "file_exists_behavior", &behaviors),
         permissions: permissions.iter().map(|item| permission::read(reader, item)).collect(),
-        hooks: reader.map(root, "hooks").iter().filter_map(|entry| hook(reader, root, entry, os, exists)).collect(),
+        hooks: reader.map(root, "hooks").iter().filter_map(|entry| hook(reader, entry, os, exists)).collect(),
     }
 }
 
@@ -139,14 +139,13 @@ fn mapping(reader: &mut Reader, item: &Node, os: Os) -> Mapping {
 
 fn hook(
     reader: &mut Reader,
-    root: &Node,
     entry: &Entry,
     os: Os,
     exists: &dyn Fn(&str) -> bool,
 ) -> Option<(&'static str, Vec<Script>)> {
     let name = HOOKS.into_iter().find(|name| **name == *entry.key);
     let mut scripts = Vec::new();
-    for item in reader.list(root.get("hooks")?, &entry.key) {
+    for item in reader.list_of(&entry.value, &entry.key) {
         let script = script(reader, item, os);
         if let Some(name) = name.filter(|_| !script.location.is_empty() && !exists(&script.location)) {
             let fails = if FROM_PREVIOUS.contains(&name) { "the deployment after this one" } else { "the deployment" };

@@ -1,0 +1,60 @@
+//! Warns of shell scripts that were saved in a way that no shell reads. What the shell says of them
+//! later, such as "No such file or directory", names anything but the cause.
+
+use std::collections::HashMap;
+
+use towpath_core::diagnostic::{Diagnostic, Place};
+use towpath_core::yaml::quote;
+
+use super::tree::{Tree, split};
+use super::{Findings, read_at_most};
+
+const START_BYTES: usize = 256;
+
+/// Commands may change folder, so a script counts as named wherever its file name stands.
+pub fn check(tree: &Tree, findings: &mut Findings) {
+    let mut unread: HashMap<&str, Vec<&str>> = HashMap::new();
+    tree.under("").for_each(|path| unread.entry(split(path).1).or_default().push(path));
+    findings.add_to_each(|text| {
+        let mut warnings = Vec::new();
+        for (place, word) in words(text) {
+            let written = word.trim_start_matches(['.', '/']);
+            let Some(paths) = unread.get_mut(split(word).1) else { continue };
+            let named = paths.extract_if(.., |path| path.ends_with(written) || word.ends_with(*path));
+            warnings.extend(named.filter_map(|path| warning(tree, path, place)));
+        }
+        warnings
+    });
+}
+
+/// Whatever could be a path, outside comment lines.
+fn words(text: &str) -> impl Iterator<Item = (Place, &str)> {
+    let lines = (1..).zip(text.lines()).filter(|(_, text)| !text.trim_start().starts_with('#'));
+    lines.flat_map(|(line, text)| {
+        text.split(|c: char| !c.is_alphanumeric() && !"./_-".contains(c)).scan(1, move |column, word| {
+            let place = Place { line, column: *column };
+            *column += word.chars().count() as u32 + 1;
+            Some((place, word))
+        })
+    })
+}
+
+fn warning(tree: &Tree, path: &str, place: Place) -> Option<Diagnostic> {
+    let file = Some(tree.root().join(tree.resolve(path)?)).filter(|file| file.is_file())?;
+    let start = read_at_most(&file, START_BYTES).ok()?;
+    let first_line = start.split(|byte| *byte == b'\n').next()?;
+    let letters = String::from_iter(first_line.iter().filter(|byte| byte.is_ascii_graphic()).map(|&byte| byte as char));
+    // Other interpreters take such files, when they are called by name.
+    if !(path.ends_with(".sh") || letters.starts_with("#!") && letters.ends_with("sh")) {
+        return None;
+    }
+    let (flaw, advice) = match first_line {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'#', 0, ..] | [0, b'#', ..] => ("is UTF-16", "save it as UTF-8"),
+        [0xef, 0xbb, 0xbf, ..] => ("begins with a byte order mark (BOM)", "save it as UTF-8 without one"),
+        line if line.contains(&b'\r') => {
+            ("has Windows line endings (CR)", "save it with LF; `*.sh text eol=lf` in .gitattributes keeps it so")
+        }
+        _ => return None,
+    };
+    Some(Diagnostic::warning(place, format!("the script {} {flaw}, which a shell misreads", quote(path)), advice))
+}
