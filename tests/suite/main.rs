@@ -5,6 +5,7 @@ mod assembly;
 mod aws;
 mod crashes;
 mod frozen;
+mod inputs;
 mod laptop;
 mod pipeline_file;
 mod runners;
