@@ -81,6 +81,8 @@ fn suits_its_driver(step: &Step) {
             let distinct = BTreeSet::from_iter(approvers.iter().map(|approver| approver.to_lowercase())).len();
             assert!(quorum >= 1 && distinct == approvers.len() && (distinct == 0 || quorum <= distinct), "{settings}");
         }
+        kinds::BAKE => assert!((1..=step.timeout.0).contains(&read::<kinds::Bake>(settings).length.0)),
+        kinds::CODEPIPELINE => assert_ne!(read::<kinds::CodePipeline>(settings).name, ""),
         kinds::CDK => compile(&read::<kinds::Cdk>(settings).stacks),
         kinds::CODEBUILD => drop(read::<kinds::CodeBuild>(settings)),
         kinds::CODEDEPLOY => assert_ne!(read::<kinds::CodeDeploy>(settings).group, ""),
