@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use towpath_core::definition::{self, is_name};
-use towpath_core::plan::{Graph, Input, Part, Plan, Step, StepIx};
+use towpath_core::paths::Patterns;
+use towpath_core::plan::{Concurrency, Graph, Input, Part, Plan, Stage, Step, StepIx};
+use towpath_core::time::Timestamp;
 use towpath_core::{glob, kinds, limits};
 
 /// Order is worked out the plain way, which takes too long for more.
@@ -22,7 +24,9 @@ pub fn plan(bytes: &[u8]) -> Option<Plan> {
         Ok(((definition.plan, Vec::from_iter(definition.files.into_iter().map(|file| file.path))), warnings))
     })?;
     assert!(files.iter().all(|path| crate::is_confined(path)), "{files:?}");
+    assert!(plan.lanes.iter().flat_map(|lane| &lane.named).all(|path| crate::is_confined(path)));
     is_laid_out(&plan);
+    plan.stages.iter().for_each(can_begin);
     plan.steps.iter().for_each(suits_its_driver);
     if plan.steps.len() <= MOST_STEPS_ORDERED {
         is_ordered(&plan);
@@ -56,6 +60,20 @@ fn is_laid_out(plan: &Plan) {
             step.needs.iter().chain([&index]).all(|step_of_lane| plan.lanes[step.lane].steps.contains(step_of_lane))
         );
         assert!(!step.input.is_empty() && step.timeout.0 > 0);
+    }
+}
+
+fn can_begin(stage: &Stage) {
+    assert!(stage.concurrency != Concurrency::Parallel || (stage.paths.is_none() && !stage.rolls_back));
+    if let Some(paths) = &stage.paths {
+        assert!(Patterns::new(paths).is_ok(), "no run can use {paths:?}");
+    }
+    // The clocks of many zones change within days of these.
+    for now in [Timestamp(1_774_656_000_000), Timestamp(1_792_800_000_000)] {
+        if let Some((window, opens)) = stage.window.as_ref().and_then(|it| Some((it, it.closed_until(now)?))) {
+            assert!(opens > now && window.closed_until(opens).is_none(), "{window:?} is shut at {opens}");
+            assert!(window.closed_until(Timestamp(opens.0 - 1)).is_some(), "{window:?} is open before {opens}");
+        }
     }
 }
 

@@ -10,6 +10,8 @@ use crate::plan::{Concurrency, Window};
 use crate::yaml::{self, Node, quote};
 
 const WINDOW: Keys = Keys { within: "`window`", known: &["days", "from", "to", "zone"] };
+/// Each is compiled, and tried on every file of the source.
+const MOST_PATHS: usize = 1_000;
 
 #[derive(Default)]
 pub(super) struct Pace {
@@ -26,8 +28,12 @@ pub(super) fn read(
     steps: &Steps,
     faults: &mut Faults,
 ) -> Pace {
+    let cost = |paths: &[String]| paths.iter().map(|path| size_of::<String>() + path.len()).sum();
     let pace = Pace {
-        paths: stage.get("paths").map(|node| paths(node, faults)).or_else(|| usual.cloned()),
+        paths: match stage.get("paths") {
+            Some(node) => Some(paths(node, faults)),
+            None => usual.filter(|usual| faults.afford(cost(usual), stage.place)).cloned(),
+        },
         window: stage.get("window").and_then(|node| window(node, faults)),
         rolls_back: stage.get("on-failure").is_some_and(|node| is_rollback(node, faults)),
     };
@@ -57,6 +63,11 @@ pub(super) fn paths(node: &Node, faults: &mut Faults) -> Vec<String> {
             "`paths` has no value",
             "list globs, or write `[]` for no files but those that steps name",
         );
+        return Vec::new();
+    }
+    if values::items(node).len() > MOST_PATHS {
+        let cause = format!("`paths` has more globs than the limit of {MOST_PATHS}");
+        faults.error(node.place, cause, "name folders in place of their files");
         return Vec::new();
     }
     values::items(node).iter().filter_map(|item| pattern(item, faults)).collect()

@@ -92,6 +92,19 @@ fn a_plan_may_have_1_000_environments_and_10_000_steps() {
 }
 
 #[test]
+fn paths_may_have_1_000_globs_and_count_for_each_stage_that_takes_them() {
+    let with_paths = |globs: usize, length: usize, stages: usize| {
+        let globs = String::from_iter((0..globs).map(|index| format!("{index:0length$},")));
+        let stages = String::from_iter((0..stages).map(|index| format!("  s{index}: {{steps: [run: 'true']}}\n")));
+        Project::with(&format!("{HEAD}paths: [{globs}]\nstages:\n{stages}"))
+    };
+    LIGHT.run(&with_paths(1_000, 1, 1), 0);
+    LIGHT.refuses(&with_paths(1_001, 1, 1), "limit of 1000");
+    LIGHT.refuses(&with_paths(100_000, 1, 10_000), "limit of 1000");
+    LIGHT.refuses(&with_paths(1_000, 500, 10_000), "limit of 32 MiB");
+}
+
+#[test]
 fn a_file_of_nothing_but_faults_is_answered_in_brief() {
     let keys = |indent: &str| String::from_iter((0..50_000).map(|index| format!("{indent}k{index}:\n")));
     let cases = [
