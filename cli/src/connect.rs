@@ -32,6 +32,13 @@ impl Connection {
     pub fn is_attended(&self, number: u64) -> bool {
         self.station.as_ref().is_none_or(|station| station.host.is_attended(&self.run(number)))
     }
+
+    /// The runs whose process has died.
+    pub async fn unattended_runs(&self) -> Result<Vec<u64>, CliError> {
+        let Some(station) = &self.station else { return Ok(Vec::new()) };
+        let active = station.pipeline(&self.pipeline).await?.into_iter().flat_map(|summary| summary.active_runs);
+        Ok(active.filter(|&run| !self.is_attended(run)).collect())
+    }
 }
 
 /// Creates nothing, and needs no valid pipeline file.
@@ -44,9 +51,8 @@ pub async fn connect_driving(global: &Global, driving: &Driving) -> Result<Conne
 }
 
 /// For a verb that works on every pipeline at once.
-pub async fn connect_to_all(global: &Global) -> Result<Arc<dyn Api>, CliError> {
-    let opened = open(global, &Project::locate(global)?, &Driving::default()).await?;
-    opened.map(|(api, _)| api).ok_or_else(|| nothing_has_run(global))
+pub async fn connect_to_all(global: &Global, driving: &Driving) -> Result<Opened, CliError> {
+    open(global, &Project::locate(global)?, driving).await?.ok_or_else(|| nothing_has_run(global))
 }
 
 fn nothing_has_run(global: &Global) -> CliError {

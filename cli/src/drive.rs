@@ -3,36 +3,88 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use towpath_engine::EngineError;
 use towpath_engine::api::{CancelMode, Status};
+use towpath_engine::ports::Host;
 use towpath_local::Station;
 
 use crate::Global;
 use crate::connect::Connection;
 use crate::error::CliError;
+use crate::local::Driving;
 use crate::output;
 use crate::progress::Progress;
 use crate::signals::Interrupts;
+
+const LEAVE_POLL: Duration = Duration::from_millis(100);
+
+/// The options of the verbs that make or reopen a run, which something else may then drive.
+#[derive(clap::Args)]
+pub struct Waiting {
+    /// If another process or an installation drives the run, follow it to its end, and exit as it did
+    #[arg(long)]
+    pub wait: bool,
+
+    #[command(flatten)]
+    pub driving: Driving,
+}
+
+pub struct Carried {
+    /// One for each run, in order.
+    pub statuses: Vec<Status>,
+    /// The runs were followed to their ends, which have been printed.
+    pub was_shown: bool,
+}
+
+/// Drives the runs that a verb has made or reopened, unless something else will. Then Ctrl-C only stops following.
+pub async fn carry_out(connection: &Connection, progress: &Progress<'_>, wait: bool) -> Result<Carried, CliError> {
+    if let Some(station) = &connection.station {
+        let is_served = station.host.is_served(&connection.pipeline);
+        for run in progress.runs().into_iter().map(|number| connection.run(number)) {
+            // A run that is retried before its end may have lost its process.
+            if is_served {
+                station.host.attend(&run);
+                station.host.hand_to_serve(&run)?;
+            } else {
+                station.adopt(&run).await?;
+            }
+        }
+        if !station.host.attended().is_empty() {
+            let statuses = see_through(connection, station, progress, Interrupts::catch()?).await?;
+            return Ok(Carried { statuses, was_shown: true });
+        }
+    }
+    if wait {
+        return Ok(Carried { statuses: progress.until_the_end().await?, was_shown: true });
+    }
+    let mut statuses = Vec::new();
+    for run in progress.runs() {
+        statuses.push(connection.api.status(&connection.pipeline, Some(run)).await?);
+    }
+    Ok(Carried { statuses, was_shown: false })
+}
 
 /// Drives what the station attends until `task` is done. No child process outlives it.
 pub async fn working<T>(station: &Station, task: impl Future<Output = Result<T, CliError>>) -> Result<T, CliError> {
     let result = tokio::select! {
         result = task => result,
-        error = station.work() => Err(CliError::failed(format!(
-            "{error}\nIts commands were stopped. Once that is repaired, `towpath resume` carries on."
-        ))),
+        error = station.work() => Err(stopped(&error)),
     };
     station.end_children().await;
     result
 }
 
-/// Shows the runs, which this process attends, until they have ended. Gives their last statuses.
+pub fn stopped(error: &EngineError) -> CliError {
+    CliError::failed(format!("{error}\nIts commands were stopped. Once that is repaired, `towpath resume` carries on."))
+}
+
+/// Shows the runs, which this process attends, until they and their rollbacks have ended. Gives their last statuses.
 pub async fn see_through(
     connection: &Connection,
     station: &Station,
     progress: &Progress<'_>,
     mut interrupts: Interrupts,
 ) -> Result<Vec<Status>, CliError> {
-    let runs = progress.runs();
     let finish = async {
         let statuses = progress.until_the_end().await?;
         settle(station).await?;
@@ -49,18 +101,31 @@ pub async fn see_through(
             if mode == CancelMode::Abandon {
                 towpath_local::steps::hurry();
             }
-            for &number in &runs {
+            for run in station.host.attended() {
                 // It may have ended already. If the store has failed, the work says so.
-                let _ = connection.api.cancel(&connection.run(number), mode).await;
+                let _ = connection.api.cancel(&run, mode).await;
             }
         }
         interrupts.next().await;
         Err::<Infallible, _>(CliError::failed("interrupted; `towpath resume` finishes what is left"))
     };
+    // Nobody can retry a run while this process holds on to it.
+    let let_go = async {
+        loop {
+            tokio::time::sleep(LEAVE_POLL).await;
+            for run in progress.ended_runs().into_iter().map(|number| connection.run(number)) {
+                if station.host.attends(&run) {
+                    // If the store has failed, the work says so.
+                    let _ = station.leave_if_done(&run).await;
+                }
+            }
+        }
+    };
     working(station, async {
         tokio::select! {
             statuses = finish => statuses,
             Err(error) = cancel => Err(error),
+            never = let_go => never,
         }
     })
     .await
@@ -81,9 +146,13 @@ pub async fn settle(station: &Station) -> Result<(), CliError> {
     }
 }
 
-/// The exit code of a verb that waited for these runs, which it has described already.
+pub fn has_gone_wrong(status: &Status) -> bool {
+    status.summary.state.has_ended() && !status.summary.state.worked()
+}
+
+/// The exit code of a verb for these runs, which it has described already.
 pub fn verdict(statuses: &[Status]) -> Result<(), CliError> {
-    if statuses.iter().all(|status| status.summary.state.worked()) { Ok(()) } else { Err(CliError::failed_quietly()) }
+    if statuses.iter().any(has_gone_wrong) { Err(CliError::failed_quietly()) } else { Ok(()) }
 }
 
 /// As [`verdict`], for a verb that waited for one run and prints it under `--json`.

@@ -35,7 +35,9 @@ pub fn draw(status: &Status, rows: usize, now: Timestamp, colour: bool) -> Vec<S
         lines.push(format!("  and {} more lanes", shown.len() - fitting));
     }
     let run = &status.summary;
-    lines.insert(0, format!("run {}: {}, {}", run.run, run.state, words::tally(status.steps.iter().map(|s| s.state))));
+    let back = run.rollback_to.map(|to| format!(" (rollback to run {to})")).unwrap_or_default();
+    let tally = words::tally(status.steps.iter().map(|step| step.state));
+    lines.insert(0, format!("run {}{back}: {}, {tally}", run.run, run.state));
     lines.truncate(rows);
     lines
 }
@@ -52,7 +54,7 @@ impl<'a> Lane<'a> {
         let detail = match lead.state {
             StepState::Running => format!("{name} {} {}", now - lead.since, lead.message),
             StepState::Waiting(_) | StepState::Error(_) | StepState::Failed(_) => format!("{name} {}", lead.message),
-            _ => String::new(),
+            _ => lead.current_from.map(|run| format!("current from run {run}")).unwrap_or_default(),
         };
         let state = words::style(lead.state).force_styling(colour).apply_to(lead.state);
         format!("  {:<width$}  {ended}/{}  {state}  {}", one_line(&lead.lane), steps.len(), one_line(&detail))

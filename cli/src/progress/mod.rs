@@ -3,6 +3,7 @@
 //! It reads status rather than events, so it works alike for runs of this process, of a `serve` and
 //! of an installation. A step's end stays in status, so no pause between looks can miss one.
 
+mod asking;
 pub mod board;
 mod keyboard;
 mod question;
@@ -14,13 +15,13 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use towpath_core::state::StepState;
+use towpath_core::state::{StepState, WaitReason};
 use towpath_core::status::{Status, StepStatus};
-use towpath_engine::api::{ApiError, Ballot, Verdict};
+use towpath_engine::api::ApiError;
 use towpath_engine::ports::{Host, System};
 
 pub use self::question::receipt;
-use self::question::{Question, evidence, read_answer};
+use self::question::Question;
 use self::screen::Screen;
 use self::watched::Watched;
 use crate::Global;
@@ -82,6 +83,14 @@ impl<'a> Progress<'a> {
         self.watched.borrow_mut().entry(run).or_default();
     }
 
+    /// What this status shows has been seen before, and is not reported.
+    pub fn take_as_known(&self, status: &Status) {
+        let mut watched = self.watched.borrow_mut();
+        let watched = watched.entry(status.summary.run).or_default();
+        watched.changes(status);
+        watched.new_rollbacks(status);
+    }
+
     /// Those whose end has been reported.
     pub fn ended_runs(&self) -> Vec<u64> {
         self.watched.borrow().iter().filter(|(_, watched)| watched.has_ended()).map(|(&run, _)| run).collect()
@@ -102,11 +111,13 @@ impl<'a> Progress<'a> {
         self.print(words);
     }
 
+    /// Waits for the runs' rollbacks too, but gives only the statuses of the runs that were asked for.
     pub async fn until_the_end(&self) -> Result<Vec<Status>, CliError> {
         loop {
             let pause = self.look().await?;
             if self.watched.borrow().values().all(Watched::has_ended) {
-                return Ok(self.watched.borrow().values().filter_map(|watched| watched.status.clone()).collect());
+                let watched = self.watched.borrow();
+                return Ok(watched.values().filter(|it| !it.is_incidental).filter_map(|it| it.status.clone()).collect());
             }
             let asking = self.question.borrow().is_some();
             tokio::select! {
@@ -148,10 +159,11 @@ impl<'a> Progress<'a> {
 
     async fn look_at(&self, run: u64) -> Result<(), ApiError> {
         let status = self.connection.api.status(&self.connection.pipeline, Some(run)).await?;
-        let (is_new, changes, warnings) = {
+        let (is_new, changes, warnings, rollbacks) = {
             let mut watched = self.watched.borrow_mut();
             let watched = watched.entry(run).or_default();
-            (watched.status.is_none(), watched.changes(&status), watched.new_warnings(&status))
+            let rollbacks = watched.new_rollbacks(&status);
+            (watched.status.is_none(), watched.changes(&status), watched.new_warnings(&status), rollbacks)
         };
         if is_new {
             self.print(&words::title(&status.summary));
@@ -161,6 +173,10 @@ impl<'a> Progress<'a> {
         }
         for warning in warnings {
             self.print(&(self.prefix(run) + &warning));
+        }
+        // A `serve` watches whatever it drives, and would report a rollback twice.
+        for rollback in rollbacks.into_iter().filter(|_| self.manner.get() != Manner::Logging) {
+            self.watched.borrow_mut().entry(rollback).or_insert_with(Watched::incidental);
         }
         let ending = status.summary.state.has_ended().then(|| self.ending(&status));
         self.watched.borrow_mut().entry(run).or_default().status = Some(status);
@@ -177,7 +193,9 @@ impl<'a> Progress<'a> {
         let (is_live, colour) = (self.screen.borrow().is_live, self.screen.borrow().colour);
         let has_failed = |step: &StepStatus| matches!(step.state, StepState::Failed(_));
         // The board cuts long lines, and what went wrong must be read whole.
-        if !is_live || has_failed(step) || matches!(step.state, StepState::Error(_)) {
+        let is_newly_held = matches!(step.state, StepState::Waiting(WaitReason::Frozen | WaitReason::Window))
+            && self.watched.borrow_mut().entry(status.summary.run).or_default().is_news(&step.message);
+        if !is_live || is_newly_held || has_failed(step) || matches!(step.state, StepState::Error(_)) {
             self.print(&(self.prefix(status.summary.run) + &words::step_line(step, 0, colour)));
         }
         let earlier = |other: &&StepStatus| has_failed(other) && (other.since, &other.id) < (step.since, &step.id);
@@ -220,97 +238,8 @@ impl<'a> Progress<'a> {
             let logs = format!("logs {} {}", status.summary.run, one_line(&step.id));
             lines.push(format!("  the whole log: {}", self.global.command(&logs)));
         }
+        lines.extend(words::retry_advice(self.global, status).map(|advice| format!("  {advice}")));
         lines.join("\n")
-    }
-
-    /// Nobody should be asked without seeing what an approval's page would show.
-    async fn show_evidence(&self) {
-        if self.manner.get() != Manner::Asking {
-            return;
-        }
-        let questions: Vec<_> = self.watched.borrow().values().flat_map(Watched::questions).collect();
-        let steps =
-            questions.iter().flat_map(|question| question.steps.iter().map(|step| (question.run, step.clone())));
-        let before = self.shown.replace(steps.collect());
-        for Question { run, stage, steps, .. } in questions {
-            let is_new = |step: &String| steps.contains(step) && !before.contains(&(run, step.clone()));
-            if !steps.iter().any(is_new) {
-                continue;
-            }
-            let text = match self.connection.api.approvals(&self.connection.run(run), &stage).await {
-                Ok(page) => evidence(page.lanes.iter().filter(|lane| is_new(&lane.step)), self.screen.borrow().is_live),
-                Err(error) => format!("What {stage} would show cannot be read: {}", one_line(&error.to_string())),
-            };
-            if !text.is_empty() {
-                self.print(&text);
-            }
-        }
-    }
-
-    fn raise_approvals(&self) {
-        if self.manner.get() == Manner::Watching {
-            return;
-        }
-        let questions: Vec<_> = self.watched.borrow().values().flat_map(Watched::questions).collect();
-        if self.manner.get() == Manner::Asking && self.screen.borrow().is_terminal() && keyboard::is_ours() {
-            return self.ask(questions);
-        }
-        self.question.take();
-        for question in questions {
-            let command = self.global.command(&format!("approve {} {}", question.run, question.stage));
-            self.print(&format!("{}\n  To go on: {command}   (or reject)", question.lines[1..3].join("\n")));
-            self.deal_with(&question);
-        }
-    }
-
-    /// Keeps the open question for as long as any of it waits.
-    fn ask(&self, questions: Vec<Question>) {
-        let open = self.question.take();
-        let kept = questions.iter().find(|question| open.as_ref().is_some_and(|open| open.is_about_the_same(question)));
-        if let Some(open) = open.as_ref().filter(|_| kept.is_none()) {
-            self.draw();
-            self.print(&format!("{} of run {} no longer waits for your answer.", open.stage, open.run));
-        }
-        let Some(question) = kept.or(questions.first()) else { return };
-        if kept.is_none() || open.is_some_and(|open| open.steps != question.steps) {
-            keyboard::discard_typed();
-            if !self.screen.borrow().is_live {
-                self.print(&question.lines.join("\n"));
-            }
-        }
-        self.question.replace(Some(question.clone()));
-    }
-
-    async fn answer(&self, line: &str) {
-        self.screen.borrow_mut().answered();
-        let Some((verdict, question)) = read_answer(line).zip(self.question.borrow().clone()) else {
-            return self.print("Please answer yes or no. No rejects the release.");
-        };
-        self.question.take();
-        self.deal_with(&question);
-        self.cast(&question, verdict).await;
-    }
-
-    async fn cast(&self, question: &Question, verdict: Verdict) {
-        let (run, mut decided, mut refusal) = (self.connection.run(question.run), Vec::new(), None);
-        for step in &question.steps {
-            match self.connection.api.decide(&run, &Ballot { target: Some(step.clone()), verdict, comment: None }).await
-            {
-                Ok(steps) => decided.extend(steps),
-                Err(error) => refusal = Some(error),
-            }
-        }
-        if !decided.is_empty() {
-            self.print(&receipt(&run.to_string(), verdict, &decided));
-        }
-        if let Some(error) = refusal {
-            let command = self.global.command(&format!("approve {} {}", question.run, question.stage));
-            self.print(&format!("Not counted: {}\n  To go on: {command}", one_line(&error.to_string())));
-        }
-    }
-
-    fn deal_with(&self, question: &Question) {
-        self.watched.borrow_mut().entry(question.run).or_default().dealt_with.extend(question.steps.clone());
     }
 
     fn draw(&self) {

@@ -13,11 +13,18 @@ pub struct Watched {
     pub status: Option<Status>,
     /// Waiting approvals that this user has answered, or has been told how to answer.
     pub dealt_with: HashSet<String>,
+    /// It is followed only as the rollback of a run that was asked for.
+    pub is_incidental: bool,
+    rollbacks: HashSet<u64>,
     seen: HashMap<String, (StepState, u32)>,
     warned: HashSet<String>,
 }
 
 impl Watched {
+    pub fn incidental() -> Watched {
+        Watched { is_incidental: true, ..Watched::default() }
+    }
+
     pub fn has_ended(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.summary.state.has_ended())
     }
@@ -37,8 +44,17 @@ impl Watched {
         changes
     }
 
+    pub fn new_rollbacks(&mut self, status: &Status) -> Vec<u64> {
+        status.summary.rollbacks.iter().copied().filter(|&run| self.rollbacks.insert(run)).collect()
+    }
+
+    /// Whether these words have not been said of this run yet.
+    pub fn is_news(&mut self, words: &str) -> bool {
+        self.warned.insert(words.to_owned())
+    }
+
     pub fn new_warnings(&mut self, status: &Status) -> Vec<String> {
-        words::warnings(status, false).into_iter().filter(|line| self.warned.insert(line.clone())).collect()
+        words::warnings(status, false).into_iter().filter(|line| self.is_news(line)).collect()
     }
 
     /// One for each stage that has approvals not yet dealt with.

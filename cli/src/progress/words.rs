@@ -2,13 +2,15 @@
 
 use console::{Style, truncate_str};
 use towpath_core::registration::short_revision;
-use towpath_core::state::StepState;
+use towpath_core::state::{RunState, StepState};
 use towpath_core::status::StepStatus;
 use towpath_core::time::Span;
 use towpath_engine::api::{RunSummary, Status};
 use towpath_local::source::DIRTY;
 
+use crate::Global;
 use crate::output::{clean, one_line};
+use crate::pipeline_file::counted;
 
 const SUBJECT_WIDTH: usize = 50;
 const WARNINGS_SHOWN: usize = 20;
@@ -21,7 +23,29 @@ pub fn revision(run: &RunSummary) -> String {
 /// `shop run 4 (9f2c81d0 Fix the basket)`
 pub fn title(run: &RunSummary) -> String {
     let about = format!("{} {}", revision(run), truncate_str(&one_line(&run.subject), SUBJECT_WIDTH, "..."));
-    format!("{} run {} ({})", one_line(&run.pipeline), run.run, about.trim_end())
+    let back = run.rollback_to.map(|to| format!("rollback to run {to}: ")).unwrap_or_default();
+    format!("{} run {} ({back}{})", one_line(&run.pipeline), run.run, about.trim_end())
+}
+
+/// What sets a run apart from an ordinary release, but for being a rollback.
+pub fn notes(run: &RunSummary) -> Vec<String> {
+    let rollbacks: Vec<_> = run.rollbacks.iter().map(u64::to_string).collect();
+    let overrides: Vec<_> = run.overrides.iter().map(ToString::to_string).collect();
+    let notes = [
+        (!overrides.is_empty()).then(|| format!("overrides {}", overrides.join(", "))),
+        run.reason.as_ref().map(|reason| format!("reason: {}", one_line(reason))),
+        (run.retries > 0).then(|| format!("retried {}", counted(run.retries as usize, "time"))),
+        (!rollbacks.is_empty()).then(|| format!("rollback: run {}", some_of(rollbacks.iter().map(String::as_str)))),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
+/// A lane that has been rolled back cannot be retried.
+pub fn retry_advice(global: &Global, status: &Status) -> Option<String> {
+    let run = &status.summary;
+    let has_failed = matches!(run.state, RunState::Failed | RunState::PartiallySucceeded) && status.counts.failed > 0;
+    (has_failed && run.rollbacks.is_empty())
+        .then(|| format!("To try again: {}", global.command(&format!("retry {}", run.run))))
 }
 
 /// `1 running, 5 succeeded`
@@ -48,7 +72,7 @@ pub fn headline(status: &Status) -> String {
     if !run.message.is_empty() {
         text += &format!("\n{}", indented(&run.message, "  "));
     }
-    text
+    notes(run).iter().fold(text, |text, note| format!("{text}\n  {note}"))
 }
 
 /// `failed: CommandFailed after 2s (attempt 2)`

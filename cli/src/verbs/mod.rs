@@ -5,13 +5,17 @@ mod check;
 mod decide;
 pub mod deploy;
 mod doctor;
+mod freeze;
 mod graph;
 pub mod guard;
+mod history;
 mod init;
 mod logs;
 pub mod policy;
 pub mod register;
 mod resume;
+mod retry;
+mod rollback;
 mod run;
 mod runs;
 mod serve;
@@ -48,6 +52,8 @@ pub enum Verb {
     Runs(runs::Args),
     /// Print a step's log
     Logs(logs::Args),
+    /// List who started, approved, overrode, froze and deployed what
+    History(history::Args),
     /// Serve the pages on this machine
     Ui(ui::Args),
     /// Let what waits for approval go on
@@ -58,6 +64,14 @@ pub enum Verb {
     Cancel(cancel::Args),
     /// Carry on the runs whose process has died
     Resume(resume::Args),
+    /// Run the failed steps of a run again, with what they held up
+    Retry(retry::Args),
+    /// Deploy an earlier success to a stage or a lane again, and freeze it
+    Rollback(rollback::Args),
+    /// Keep runs out of a stage, a lane or the whole pipeline
+    Freeze(freeze::Args),
+    /// Lift a freeze
+    Unfreeze(freeze::Args),
     /// Install towpath in an AWS account, or upgrade it
     Deploy(deploy::Args),
     /// Attach a source to an installation, or change what is attached
@@ -83,11 +97,16 @@ impl Verb {
             Verb::Status(args) => status::execute(global, args).await,
             Verb::Runs(args) => runs::execute(global, args).await,
             Verb::Logs(args) => logs::execute(global, args).await,
+            Verb::History(args) => history::execute(global, args).await,
             Verb::Ui(args) => ui::execute(global, args).await,
             Verb::Approve(args) => decide::execute(global, args, Verdict::Approve).await,
             Verb::Reject(args) => decide::execute(global, args, Verdict::Reject).await,
             Verb::Cancel(args) => cancel::execute(global, args).await,
             Verb::Resume(args) => resume::execute(global, args).await,
+            Verb::Retry(args) => retry::execute(global, args).await,
+            Verb::Rollback(args) => rollback::execute(global, args).await,
+            Verb::Freeze(args) => freeze::freeze(global, args).await,
+            Verb::Unfreeze(args) => freeze::unfreeze(global, args).await,
             Verb::Deploy(args) => deploy::execute(global, args).await,
             Verb::Register(args) => register::execute(global, *args).await,
             Verb::Policy(args) => policy::execute(global, args).await,

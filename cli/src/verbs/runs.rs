@@ -27,7 +27,12 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     }
     out!("{:>5}  {:<19}  {:<14}  {:<8}  {:<20}  SUBJECT", "RUN", "STATE", "REVISION", "CAUSE", "STARTED");
     for run in runs {
-        let (revision, subject) = (words::revision(&run), one_line(&run.subject));
+        let (revision, mut subject) = (words::revision(&run), one_line(&run.subject));
+        let back = run.rollback_to.map(|to| format!("back to run {to}"));
+        let notes: Vec<_> = back.into_iter().chain(words::notes(&run)).collect();
+        if !notes.is_empty() {
+            subject += &format!("  [{}]", notes.join("; "));
+        }
         out!("{:>5}  {:<19}  {revision:<14}  {:<8}  {}  {subject}", run.run, run.state, run.cause, run.started);
     }
     Ok(())

@@ -1,12 +1,15 @@
+use clap::ValueEnum;
+use towpath_core::decide::create::tidy_reason;
+use towpath_engine::api::{Override, StartRequest};
 use towpath_local::source::Git;
 
 use crate::connect::{Connection, connect};
+use crate::drive::Waiting;
 use crate::error::CliError;
 use crate::local::{self, Driving};
 use crate::output::{self, out};
 use crate::progress::{Manner, Progress, words};
 use crate::project::Project;
-use crate::signals::Interrupts;
 use crate::{Global, drive};
 
 #[derive(clap::Args)]
@@ -15,73 +18,89 @@ pub struct Args {
     #[arg(long, value_name = "SHA")]
     revision: Option<String>,
 
-    /// Follow the run to its end, and exit as it did
-    #[arg(long)]
-    wait: bool,
+    /// Only these stages or lanes, with the lanes that feed them and the approvals on the way
+    #[arg(long, value_name = "LANE,...", value_delimiter = ',')]
+    only: Vec<String>,
 
-    #[arg(long, hide = true)]
-    only: Option<String>,
+    /// Pass these, as a hotfix may. It needs --reason, and is recorded and notified
+    #[arg(long = "override", value_name = "WHAT,...", value_enum, value_delimiter = ',')]
+    overrides: Vec<Passed>,
 
-    #[arg(long = "override", hide = true)]
-    overrides: Option<String>,
-
-    #[arg(long, hide = true)]
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 
     #[command(flatten)]
-    driving: Driving,
+    waiting: Waiting,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Passed {
+    Freeze,
+    Window,
+    Bake,
+}
+
+impl Args {
+    fn request(&self) -> Result<StartRequest, CliError> {
+        let reason = tidy_reason(self.reason.as_deref());
+        if !self.overrides.is_empty() && reason.is_none() {
+            return Err(CliError::usage("--override needs --reason TEXT, for the record; nothing was started"));
+        }
+        let only: Vec<_> = self.only.iter().map(|lane| lane.trim().to_owned()).collect();
+        // An unset shell variable must not release everything.
+        if only.iter().any(String::is_empty) {
+            return Err(CliError::usage("--only has an empty name in it; nothing was started"));
+        }
+        let overrides = self.overrides.iter().map(|passed| match passed {
+            Passed::Freeze => Override::Freeze,
+            Passed::Window => Override::Window,
+            Passed::Bake => Override::Bake,
+        });
+        Ok(StartRequest { revision: self.revision.clone(), only, overrides: overrides.collect(), reason })
+    }
 }
 
 pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
-    let unready = [("--only", &args.only), ("--override", &args.overrides), ("--reason", &args.reason)];
-    if let Some((option, _)) = unready.iter().find(|(_, value)| value.is_some()) {
-        return Err(CliError::usage(format!("{option} does not work yet; nothing was started")));
-    }
-    if global.stack.is_none() {
-        return start_locally(global, args).await;
-    }
-    let connection = connect(global).await?;
-    let run = connection.api.start(&connection.pipeline, args.revision.as_deref()).await?;
-    leave_or_follow(global, &connection, run, args.wait).await
-}
-
-async fn start_locally(global: &Global, args: Args) -> Result<(), CliError> {
-    let project = Project::locate(global)?;
-    let checked_out = Git::at(&project.root).current_branch().unwrap_or_default();
-    let pipeline = local::registration(global, &project, &checked_out)?.pipeline;
-    let station = local::create(&project, &args.driving).await?;
-    let connection = Connection::local(&project, station.clone(), pipeline.clone());
-
-    // While a `serve` is up, the branch is the one that it serves.
-    let mut revision = args.revision.as_deref();
-    if !station.host.is_served(&pipeline) {
-        station.engine.register(local::registration(global, &project, &checked_out)?).await?;
-        revision = revision.or(checked_out.is_empty().then_some("HEAD"));
-    }
-    let run = connection.api.start(&pipeline, revision).await?;
-
-    if station.host.is_served(&pipeline) {
-        station.host.hand_to_serve(&connection.run(run))?;
-        return leave_or_follow(global, &connection, run, args.wait).await;
-    }
+    let mut request = args.request()?;
+    let connection = match global.stack {
+        Some(_) => connect(global).await?,
+        None => connect_locally(global, &args.waiting.driving, &mut request.revision).await?,
+    };
+    // An installation that has not been upgraded knows only the plain call.
+    let run = match request.only.is_empty() && request.reason.is_none() {
+        true => connection.api.start(&connection.pipeline, request.revision.as_deref()).await?,
+        false => connection.api.start_with(&connection.pipeline, &request).await?,
+    };
     let progress = Progress::new(global, &connection, Manner::Asking, &[run]);
-    drive::conclude(global, &drive::see_through(&connection, &station, &progress, Interrupts::catch()?).await?)
-}
-
-/// For a run that something else drives. Ctrl-C only stops following it.
-async fn leave_or_follow(global: &Global, connection: &Connection, run: u64, wait: bool) -> Result<(), CliError> {
-    if wait {
-        let statuses = Progress::new(global, connection, Manner::Asking, &[run]).until_the_end().await?;
-        return drive::conclude(global, &statuses);
-    }
-    let status = connection.api.status(&connection.pipeline, Some(run)).await?;
-    let failed_at_once = status.summary.state.has_ended() && !status.summary.state.worked();
+    let carried = drive::carry_out(&connection, &progress, args.waiting.wait).await?;
+    let status = &carried.statuses[0];
     if global.json {
-        output::json(&status);
-    } else if failed_at_once {
-        out!("{}", words::headline(&status));
-    } else {
+        output::json(status);
+    } else if !carried.was_shown && drive::has_gone_wrong(status) {
+        out!("{}", words::headline(status));
+    } else if !carried.was_shown {
         out!("Started {}. To look: {}", words::title(&status.summary), global.command(&format!("status {run}")));
     }
-    if failed_at_once { Err(CliError::failed_quietly()) } else { Ok(()) }
+    drive::verdict(&carried.statuses)
+}
+
+async fn connect_locally(
+    global: &Global,
+    driving: &Driving,
+    revision: &mut Option<String>,
+) -> Result<Connection, CliError> {
+    let project = Project::locate(global)?;
+    let checked_out = Git::at(&project.root).current_branch().unwrap_or_default();
+    let registration = local::registration(global, &project, &checked_out)?;
+    let pipeline = registration.pipeline.clone();
+    let station = local::create(&project, driving).await?;
+    // While a `serve` is up, the branch is the one that it serves.
+    if !station.host.is_served(&pipeline) {
+        station.engine.register(registration).await?;
+        if checked_out.is_empty() {
+            revision.get_or_insert_with(|| "HEAD".to_owned());
+        }
+    }
+    Ok(Connection::local(&project, station, pipeline))
 }

@@ -4,12 +4,12 @@ use towpath_core::state::StepState;
 use towpath_core::status::{Status, StepStatus};
 use towpath_engine::ports::{Host, System};
 
+use crate::Global;
 use crate::connect::{Connection, connect};
 use crate::error::CliError;
 use crate::output::{self, one_line, out};
 use crate::progress::screen::Screen;
 use crate::progress::{board, words};
-use crate::{Global, drive};
 
 /// Past this many steps, those that need no attention are only counted.
 const SHORT_RUN: usize = 60;
@@ -37,7 +37,7 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
         (true, false) => output::json(&status),
         (false, _) => print(global, &connection, &status, args.all),
     }
-    if args.watch { drive::verdict(&[status]) } else { Ok(()) }
+    if args.watch && !status.summary.state.worked() { Err(CliError::failed_quietly()) } else { Ok(()) }
 }
 
 /// Shows the run until it has ended. With `--json` each status that differs is a line, the last too.
@@ -111,6 +111,9 @@ fn print_advice(global: &Global, connection: &Connection, status: &Status) {
         if !by_link && !status.headline.contains(&format!("`{command}`")) {
             out!("To approve: {command}");
         }
+    }
+    if let Some(advice) = words::retry_advice(global, status) {
+        out!("{advice}");
     }
     if !status.summary.state.has_ended() && !connection.is_attended(run) {
         out!("{}", super::resume::advice(global, run));

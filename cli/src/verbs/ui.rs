@@ -1,24 +1,31 @@
+use std::convert::Infallible;
 use std::net::ToSocketAddrs;
 use std::time::Duration;
 
+use towpath_local::Station;
 use towpath_web::dashboard;
 
 use super::serve::listen;
-use crate::Global;
 use crate::connect::connect_to_all;
 use crate::error::CliError;
-use crate::output::{self, out};
+use crate::local::Driving;
+use crate::output::{self, out, say};
 use crate::signals::Interrupts;
+use crate::{Global, drive};
 
 pub const LOCAL_REFRESH: Duration = Duration::from_secs(1);
 /// Each look is a call to a function, and costs money.
 const STACK_REFRESH: Duration = Duration::from_secs(5);
+const RUN_POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A loopback address to serve on; port 0 takes a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8698")]
     listen: String,
+
+    #[command(flatten)]
+    driving: Driving,
 }
 
 pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
@@ -28,7 +35,7 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
              to reach it from elsewhere, use an SSH tunnel",
         ));
     }
-    let api = connect_to_all(global).await?;
+    let (api, station) = connect_to_all(global, &args.driving).await?;
     // Bad credentials are better told here than in a browser.
     api.pipelines().await?;
     let mut interrupts = Interrupts::catch()?;
@@ -40,8 +47,46 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     }
     let refresh = if global.stack.is_some() { STACK_REFRESH } else { LOCAL_REFRESH };
     let server = axum::serve(listener, dashboard::router(api, refresh, axum::Router::new()));
-    tokio::select! {
-        () = interrupts.next() => Ok(()),
-        ended = server.into_future() => ended.map_err(|error| CliError::failed(format!("cannot serve: {error}"))),
+    let serving = async {
+        tokio::select! {
+            () = interrupts.next() => Ok(()),
+            ended = server.into_future() => ended.map_err(|error| CliError::failed(format!("cannot serve: {error}"))),
+        }
+    };
+    let Some(station) = station else { return serving.await };
+    let result = tokio::select! {
+        result = serving => result,
+        Err(error) = tend_runs(&station) => Err(error),
+    };
+    station.end_children().await;
+    for run in station.host.attended() {
+        say!("Stopped before the end of {run}. To carry it on: {}", global.command("resume"));
+    }
+    result
+}
+
+/// Sees to the runs that the pages make or reopen. It works only while it has such runs, so that at other times
+/// a new one can go to a `serve` before any of its steps has begun here.
+async fn tend_runs(station: &Station) -> Result<Infallible, CliError> {
+    loop {
+        tokio::time::sleep(RUN_POLL).await;
+        let mut must_drive = false;
+        for run in station.host.attended() {
+            // A run is attended just before it is stored.
+            if !station.pipeline(&run.pipeline).await?.is_some_and(|it| it.active_runs.contains(&run.number)) {
+                continue;
+            } else if station.host.is_served(&run.pipeline) {
+                station.host.hand_to_serve(&run)?;
+            } else {
+                say!("Driving {run}.");
+                must_drive = true;
+            }
+        }
+        if must_drive {
+            tokio::select! {
+                settled = drive::settle(station) => settled?,
+                error = station.work() => return Err(drive::stopped(&error)),
+            }
+        }
     }
 }

@@ -17,7 +17,13 @@ pub fn draw(plan: &Plan, all: bool) -> String {
     let mut edges = BTreeSet::new();
     for (index, stage) in plan.stages.iter().enumerate() {
         let count = if is_folded(index) { format!(", in {} environments", stage.lanes.len()) } else { String::new() };
-        lines.push(format!("  subgraph stage{index}[\"{}{count}\"]", stage.name));
+        let rules = [
+            (stage.paths.is_some(), ", if changed"),
+            (stage.window.is_some(), ", in its window"),
+            (stage.rolls_back, ", rolls back on failure"),
+        ];
+        let rules: String = rules.into_iter().filter_map(|(applies, words)| applies.then_some(words)).collect();
+        lines.push(format!("  subgraph stage{index}[\"{}{count}{rules}\"]", stage.name));
         for lane in stage.lanes.clone().take(if is_folded(index) { 1 } else { usize::MAX }) {
             match plan.environment_of(lane).filter(|_| !is_folded(index)) {
                 None => lines.extend(steps(plan, lane, "    ")),

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use towpath_core::plan::{Input, Plan};
+use towpath_core::plan::window::DAYS;
+use towpath_core::plan::{Input, Plan, Window};
 
 use crate::Global;
 use crate::error::CliError;
@@ -64,6 +65,14 @@ fn input_id(plan: &Plan, input: &Input) -> String {
     }
 }
 
+fn days(window: &Window) -> Vec<&'static str> {
+    DAYS.iter().zip(window.days).filter(|(_, is_open)| *is_open).map(|(day, _)| &day[..3]).collect()
+}
+
+fn clock(minutes: u16) -> String {
+    format!("{:02}:{:02}", minutes / 60, minutes % 60)
+}
+
 fn to_json(plan: &Plan) -> Value {
     let environments = plan.environments.iter().map(
         |environment| json!({"name": environment.name, "account": environment.account, "region": environment.region}),
@@ -76,6 +85,11 @@ fn to_json(plan: &Plan) -> Value {
             "max_parallel": stage.max_parallel,
             "tolerate": stage.tolerate,
             "fail_fast": stage.fail_fast,
+            "paths": stage.paths,
+            "window": stage.window.as_ref().map(|window| {
+                json!({"days": days(window), "from": clock(window.from), "to": clock(window.to), "zone": window.zone})
+            }),
+            "on_failure": stage.rolls_back.then_some("rollback"),
         })
     });
     let lanes = plan.lanes.iter().enumerate().map(|(index, lane)| {

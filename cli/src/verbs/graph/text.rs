@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use towpath_core::plan::{Concurrency, Input, LaneIx, Plan, Stage, StageIx};
+use towpath_core::text::some_of;
 
-use super::input_id;
+use super::{clock, days, input_id};
+use crate::output::one_line;
 use crate::pipeline_file::counted;
 
 const MOST_NAMES: usize = 12;
@@ -14,6 +16,7 @@ pub fn draw(plan: &Plan, all: bool) -> String {
     let mut lines = vec![format!("{}: {}", plan.name, super::size(plan))];
     for stage in &plan.stages {
         lines.extend([String::new(), heading(plan, stage)]);
+        lines.extend(rules(stage));
         lines.extend(environments(plan, stage, all));
         lines.extend(steps(plan, stage));
     }
@@ -33,6 +36,20 @@ fn heading(plan: &Plan, stage: &Stage) -> String {
         (stage.concurrency == Concurrency::Parallel).then(|| "runs overlap".to_owned()),
     ];
     format!("{}  ({})", stage.name, Vec::from_iter(notes.into_iter().flatten()).join("; "))
+}
+
+fn rules(stage: &Stage) -> impl Iterator<Item = String> {
+    let paths = stage.paths.as_deref().map(|paths| match paths {
+        [] => "paths: none, so only when its steps, their files or their inputs change".to_owned(),
+        paths => format!("paths: {}", some_of(paths, MOST_NAMES)),
+    });
+    let window = stage.window.as_ref().map(|window| {
+        let (days, [from, to]) = (days(window), [window.from, window.to].map(clock));
+        let days = if days.len() == 7 { "every day".to_owned() } else { days.join(", ") };
+        format!("window: {days} from {from} to {to}, {}", window.zone)
+    });
+    let on_failure = stage.rolls_back.then(|| "on-failure: rollback".to_owned());
+    [paths, window, on_failure].into_iter().flatten().map(|rule| format!("  {}", one_line(&rule)))
 }
 
 /// The single lanes that a stage needs: by id those that all its lanes need, and the rest in a word.

@@ -1,0 +1,100 @@
+//! Raising the approvals of the runs that are followed, and casting the answers.
+
+use towpath_engine::api::{Ballot, Verdict};
+
+use super::question::{Question, evidence, read_answer, receipt};
+use super::watched::Watched;
+use super::{Manner, Progress, keyboard};
+use crate::output::one_line;
+
+impl Progress<'_> {
+    /// Nobody should be asked without seeing what an approval's page would show.
+    pub(super) async fn show_evidence(&self) {
+        if self.manner.get() != Manner::Asking {
+            return;
+        }
+        let questions: Vec<_> = self.watched.borrow().values().flat_map(Watched::questions).collect();
+        let steps =
+            questions.iter().flat_map(|question| question.steps.iter().map(|step| (question.run, step.clone())));
+        let before = self.shown.replace(steps.collect());
+        for Question { run, stage, steps, .. } in questions {
+            let is_new = |step: &String| steps.contains(step) && !before.contains(&(run, step.clone()));
+            if !steps.iter().any(is_new) {
+                continue;
+            }
+            let text = match self.connection.api.approvals(&self.connection.run(run), &stage).await {
+                Ok(page) => evidence(page.lanes.iter().filter(|lane| is_new(&lane.step)), self.screen.borrow().is_live),
+                Err(error) => format!("What {stage} would show cannot be read: {}", one_line(&error.to_string())),
+            };
+            if !text.is_empty() {
+                self.print(&text);
+            }
+        }
+    }
+
+    pub(super) fn raise_approvals(&self) {
+        if self.manner.get() == Manner::Watching {
+            return;
+        }
+        let questions: Vec<_> = self.watched.borrow().values().flat_map(Watched::questions).collect();
+        if self.manner.get() == Manner::Asking && self.screen.borrow().is_terminal() && keyboard::is_ours() {
+            return self.ask(questions);
+        }
+        self.question.take();
+        for question in questions {
+            let command = self.global.command(&format!("approve {} {}", question.run, question.stage));
+            self.print(&format!("{}\n  To go on: {command}   (or reject)", question.lines[1..3].join("\n")));
+            self.deal_with(&question);
+        }
+    }
+
+    /// Keeps the open question for as long as any of it waits.
+    fn ask(&self, questions: Vec<Question>) {
+        let open = self.question.take();
+        let kept = questions.iter().find(|question| open.as_ref().is_some_and(|open| open.is_about_the_same(question)));
+        if let Some(open) = open.as_ref().filter(|_| kept.is_none()) {
+            self.draw();
+            self.print(&format!("{} of run {} no longer waits for your answer.", open.stage, open.run));
+        }
+        let Some(question) = kept.or(questions.first()) else { return };
+        if kept.is_none() || open.is_some_and(|open| open.steps != question.steps) {
+            keyboard::discard_typed();
+            if !self.screen.borrow().is_live {
+                self.print(&question.lines.join("\n"));
+            }
+        }
+        self.question.replace(Some(question.clone()));
+    }
+
+    pub(super) async fn answer(&self, line: &str) {
+        self.screen.borrow_mut().answered();
+        let Some((verdict, question)) = read_answer(line).zip(self.question.borrow().clone()) else {
+            return self.print("Please answer yes or no. No rejects the release.");
+        };
+        self.question.take();
+        self.deal_with(&question);
+        self.cast(&question, verdict).await;
+    }
+
+    async fn cast(&self, question: &Question, verdict: Verdict) {
+        let (run, mut decided, mut refusal) = (self.connection.run(question.run), Vec::new(), None);
+        for step in &question.steps {
+            match self.connection.api.decide(&run, &Ballot { target: Some(step.clone()), verdict, comment: None }).await
+            {
+                Ok(steps) => decided.extend(steps),
+                Err(error) => refusal = Some(error),
+            }
+        }
+        if !decided.is_empty() {
+            self.print(&receipt(&run.to_string(), verdict, &decided));
+        }
+        if let Some(error) = refusal {
+            let command = self.global.command(&format!("approve {} {}", question.run, question.stage));
+            self.print(&format!("Not counted: {}\n  To go on: {command}", one_line(&error.to_string())));
+        }
+    }
+
+    fn deal_with(&self, question: &Question) {
+        self.watched.borrow_mut().entry(question.run).or_default().dealt_with.extend(question.steps.clone());
+    }
+}

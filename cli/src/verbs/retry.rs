@@ -1,0 +1,49 @@
+use serde::Serialize;
+use towpath_engine::api::Status;
+
+use crate::connect::connect_driving;
+use crate::drive::Waiting;
+use crate::error::CliError;
+use crate::output::{self, one_line};
+use crate::progress::{Manner, Progress, words};
+use crate::{Global, drive};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The run's number
+    run: u64,
+
+    /// A step, a lane or a stage [default: every step that has failed]
+    id: Option<String>,
+
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+#[derive(Serialize)]
+struct Printed<'a> {
+    #[serde(flatten)]
+    status: &'a Status,
+    retried: &'a [String],
+    left: &'a [String],
+}
+
+pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
+    let connection = connect_driving(global, &args.waiting.driving).await?;
+    let before = connection.api.status(&connection.pipeline, Some(args.run)).await?;
+    let retried = connection.api.retry(&connection.run(args.run), args.id.as_deref()).await?;
+
+    let progress = Progress::new(global, &connection, Manner::Asking, &[args.run]);
+    progress.take_as_known(&before);
+    let steps = words::some_of(retried.steps.iter().map(String::as_str));
+    progress.print(&format!("Retrying {steps} of {}.", words::title(&before.summary)));
+    retried.left.iter().for_each(|why| progress.print(&format!("Not retried: {}", one_line(why))));
+    let carried = drive::carry_out(&connection, &progress, args.waiting.wait).await?;
+    if !carried.was_shown {
+        progress.print(&format!("To look: {}", global.command(&format!("status {}", args.run))));
+    }
+    if global.json {
+        output::json(&Printed { status: &carried.statuses[0], retried: &retried.steps, left: &retried.left });
+    }
+    drive::verdict(&carried.statuses)
+}

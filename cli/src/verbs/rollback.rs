@@ -1,0 +1,93 @@
+use serde::Serialize;
+use towpath_core::registration::short_revision;
+use towpath_core::state::{RunState, SkipReason, StepState};
+use towpath_engine::api::{Freeze, RollbackRequest, RollbackRun, RolledBack, Status};
+
+use crate::connect::connect_driving;
+use crate::drive::Waiting;
+use crate::error::CliError;
+use crate::output::{self, one_line};
+use crate::progress::{Manner, Progress, words};
+use crate::{Global, drive};
+
+const LEFT_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A stage, or one lane of it: stage.environment
+    lane: String,
+
+    /// The run to go back to [default: the success before what is there now]
+    #[arg(long, value_name = "RUN")]
+    to: Option<u64>,
+
+    /// Why, for the record and for whoever meets the freeze
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+#[derive(Serialize)]
+struct Printed<'a> {
+    /// Of the first run, which is nearly always the only one.
+    #[serde(flatten)]
+    status: &'a Status,
+    runs: Vec<PrintedRun<'a>>,
+    left: &'a [String],
+    freeze: &'a Freeze,
+}
+
+#[derive(Serialize)]
+struct PrintedRun<'a> {
+    #[serde(flatten)]
+    run: &'a RollbackRun,
+    state: RunState,
+}
+
+pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
+    let connection = connect_driving(global, &args.waiting.driving).await?;
+    let request = RollbackRequest { lane: args.lane, to: args.to, reason: args.reason };
+    let rolled = connection.api.rollback(&connection.pipeline, &request).await?;
+
+    let numbers: Vec<_> = rolled.runs.iter().map(|run| run.run).collect();
+    let progress = Progress::new(global, &connection, Manner::Asking, &numbers);
+    progress.print(&receipt(&rolled));
+    let carried = drive::carry_out(&connection, &progress, args.waiting.wait).await;
+    // Last, and however it went, since the freeze stands either way.
+    let lane = one_line(&request.lane);
+    progress.print(&format!(
+        "{lane} is now frozen, so that the next commit does not ship the fault again.\n  Once that is fixed: {}",
+        global.command(&format!("unfreeze {lane}"))
+    ));
+    let drive::Carried { statuses, was_shown } = carried?;
+    if !was_shown {
+        progress.print(&format!("  To look: {}", global.command(&format!("status {}", numbers[0]))));
+    }
+    if global.json {
+        let runs = rolled.runs.iter().zip(&statuses).map(|(run, it)| PrintedRun { run, state: it.summary.state });
+        let (left, freeze) = (&rolled.left, &rolled.freeze);
+        output::json(&Printed { status: &statuses[0], runs: runs.collect(), left, freeze });
+    }
+    let lacked_aws = |status: &Status| status.steps.iter().any(|it| it.state == StepState::Skipped(SkipReason::NeedsAws));
+    match rolled.runs.iter().zip(&statuses).find(|(_, status)| lacked_aws(status)) {
+        Some((run, _)) => Err(CliError::failed(format!(
+            "steps that need AWS were skipped, so {lane} is not back at run {}. To finish: {}",
+            run.to,
+            global.command(&format!("rollback {lane} --to {} --aws", run.to))
+        ))),
+        None => drive::verdict(&statuses),
+    }
+}
+
+fn receipt(rolled: &RolledBack) -> String {
+    let runs = rolled.runs.iter().map(|RollbackRun { run, to, revision, lanes }| {
+        let (lanes, revision) = (words::some_of(lanes.iter().map(String::as_str)), one_line(short_revision(revision)));
+        format!("Run {run} takes {lanes} back to run {to} ({revision}).")
+    });
+    let left = rolled.left.iter().take(LEFT_SHOWN).map(|why| format!("Left as it is: {}", one_line(why)));
+    let more = rolled.left.len().checked_sub(LEFT_SHOWN).filter(|&more| more > 0);
+    let more = more.map(|more| format!("Left as they are: {more} more lanes"));
+    runs.chain(left).chain(more).collect::<Vec<_>>().join("\n")
+}
