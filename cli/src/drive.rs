@@ -40,12 +40,15 @@ pub struct Carried {
 pub async fn carry_out(connection: &Connection, progress: &Progress<'_>, wait: bool) -> Result<Carried, CliError> {
     if let Some(station) = &connection.station {
         let is_served = station.host.is_served(&connection.pipeline);
+        // A run that is retried before its end may have lost its process.
+        let unattended = connection.unattended_runs().await?;
         for run in progress.runs().into_iter().map(|number| connection.run(number)) {
-            // A run that is retried before its end may have lost its process.
             if is_served {
-                station.host.attend(&run);
+                if unattended.contains(&run.number) {
+                    station.host.attend(&run);
+                }
                 station.host.hand_to_serve(&run)?;
-            } else {
+            } else if unattended.contains(&run.number) {
                 station.adopt(&run).await?;
             }
         }

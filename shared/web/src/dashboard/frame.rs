@@ -43,7 +43,7 @@ impl<'a> Frame<'a> {
                 @if let Some(pipeline) = self.pipeline {
                     strong { (pipeline) }
                     nav.tabs aria-label="Pipeline" {
-                        @for (place, name) in [("", "What is where"), ("/runs", "Runs")] {
+                        @for (place, name) in [("", "What is where"), ("/runs", "Runs"), ("/audit", "Audit trail")] {
                             a href={ (pipeline_address(pipeline)) (place) }
                                 aria-current=[(self.place == Some(place)).then_some("page")] { (name) }
                         }

@@ -208,6 +208,9 @@ impl<'a> Drawing<'a> {
                         @if let Some(time) = &time { span.unseen { (step.state) " " } (time) } @else { (step.state) }
                     }
                 }
+                @if let Some(run) = step.current_from.filter(|_| step.needs.is_empty()) {
+                    p { "current from run " (run) }
+                }
                 @if is_blocked && !step.approvable && !step.message.is_empty() {
                     p { (prose(&shorten(&step.message, MESSAGE_CHARS))) }
                 }

@@ -1,12 +1,16 @@
 //! The pages for people on this machine. They act as whoever the [`Api`] acts for, and have no login.
 
 mod act;
+mod audit;
 mod frame;
+mod freezes;
 mod graph;
 mod guard;
 mod history;
 mod parts;
 mod pipelines;
+mod retry;
+mod rollback;
 mod run;
 mod step;
 mod timeline;
@@ -36,6 +40,22 @@ struct Site {
     refresh: Duration,
     /// By run and older run. They never change, and may be slow to get.
     changes: Mutex<HashMap<(RunId, u64), Changes>>,
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Site {
+    /// Does one such thing at a time, and to its end even if the browser hangs up, as it does on a double click.
+    async fn alone<T: Send + 'static>(
+        self: &Arc<Site>,
+        action: impl Future<Output = Result<T, ApiError>> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let site = self.clone();
+        let task = tokio::spawn(async move {
+            let _turn = site.turn.lock().await;
+            action.await
+        });
+        task.await.map_err(|error| ApiError::Unavailable(error.to_string()))?
+    }
 }
 
 /// For a loopback listener only. `links` is served beside the pages.
@@ -46,6 +66,10 @@ pub fn router(api: Arc<dyn Api>, refresh: Duration, links: Router) -> Router {
         .route("/assets/{name}", get(frame::asset))
         .route("/pipelines/{pipeline}", get(whereabouts::page))
         .route("/pipelines/{pipeline}/runs", get(pipelines::runs))
+        .route("/pipelines/{pipeline}/audit", get(audit::page))
+        .route("/pipelines/{pipeline}/freeze", get(freezes::confirm_freeze).post(freezes::freeze))
+        .route("/pipelines/{pipeline}/unfreeze", get(freezes::confirm_unfreeze).post(freezes::unfreeze))
+        .route("/pipelines/{pipeline}/rollback/{lane}", get(rollback::confirm).post(rollback::roll_back))
         .route(&of_run(""), get(graph::page))
         .route(&of_run("/timeline"), get(timeline::page))
         .route(&of_run("/history"), get(history::page))
@@ -55,8 +79,9 @@ pub fn router(api: Arc<dyn Api>, refresh: Duration, links: Router) -> Router {
         .route(&of_run("/steps/{part}/log.txt"), get(step::whole_log))
         .route(&of_run("/approve/{part}"), get(act::ask).post(act::decide))
         .route(&of_run("/cancel"), get(act::confirm_cancel).post(act::cancel))
+        .route(&of_run("/retry"), get(retry::confirm).post(retry::retry))
         .fallback(|| async { Failure::no_page() })
-        .with_state(Arc::new(Site { api, refresh, changes: Mutex::default() }))
+        .with_state(Arc::new(Site { api, refresh, changes: Mutex::default(), turn: Default::default() }))
         .merge(links)
         .layer(from_fn(guard::admit))
 }

@@ -7,6 +7,10 @@ use towpath_core::time::{Span, Timestamp};
 use towpath_engine::api::RunSummary;
 use towpath_engine::ports::{Host, System};
 
+use crate::page::count;
+
+const ROLLBACKS_NAMED: usize = 5;
+
 pub fn segment(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
@@ -93,6 +97,24 @@ pub fn prose(text: &str) -> Markup {
                 @if index.is_multiple_of(2) { (piece) } @else { code { (piece) } }
             }
         }
+    }
+}
+
+pub fn reason_field() -> Markup {
+    html! { label.field { "Reason, for the record" input type="text" name="reason" maxlength="500"; } }
+}
+
+/// What sets a run apart from an ordinary release, each part after a dot.
+pub fn run_notes(run: &RunSummary) -> Markup {
+    let link = |number: u64| html! { a href=(run_address(&run.pipeline, number)) { "run " (number) } };
+    let overrides: Vec<_> = run.overrides.iter().map(ToString::to_string).collect();
+    html! {
+        @if let Some(to) = run.rollback_to { " · back to " (link(to)) }
+        @if !overrides.is_empty() { " · " strong.risk { "overrides " (overrides.join(", ")) } }
+        @if let Some(reason) = &run.reason { " · " bdi { (reason) } }
+        @if run.retries > 0 { " · retried " (count(run.retries as usize, "time")) }
+        @for &number in run.rollbacks.iter().take(ROLLBACKS_NAMED) { " · rollback: " (link(number)) }
+        @if run.rollbacks.len() > ROLLBACKS_NAMED { " and " (run.rollbacks.len() - ROLLBACKS_NAMED) " more" }
     }
 }
 

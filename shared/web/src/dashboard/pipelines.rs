@@ -10,8 +10,8 @@ use towpath_core::registration::SourceSpec;
 use towpath_engine::api::{ApiError, PipelineSummary, RunSummary};
 
 use super::frame::Frame;
-use super::parts::{ago, end_of, icon, length, look_of, pager, pipeline_address, revision, run_address, run_badge};
-use super::{Page, Site, run};
+use super::parts::{ago, end_of, icon, length, look_of, pager, pipeline_address, revision, run_address, run_badge, run_notes};
+use super::{Page, Site, freezes, run};
 
 const READ_AT_ONCE: usize = 8;
 const RECENT_RUNS: usize = 12;
@@ -38,6 +38,7 @@ async fn card(site: &Site, pipeline: &PipelineSummary) -> Result<Markup, ApiErro
         Some(newest) => Some(site.api.status(name, Some(newest.run)).await?),
         None => None,
     };
+    let frozen = site.api.whereabouts(name).await?.freezes;
     Ok(html! {
         section {
             header.heading {
@@ -54,6 +55,7 @@ async fn card(site: &Site, pipeline: &PipelineSummary) -> Result<Markup, ApiErro
             }
             @if let Some(run) = runs.first() { (run_line(run)) } @else { p.faint { "No runs yet." } }
             @if let Some(status) = &status { (run::headline(status)) }
+            (freezes::banners(name, &frozen))
             (source_error(pipeline))
         }
     })
@@ -63,7 +65,7 @@ pub fn run_line(run: &RunSummary) -> Markup {
     html! {
         p {
             a href=(run_address(&run.pipeline, run.run)) { strong { "Run " (run.run) } } " " (run_badge(run.state)) " "
-            (revision(&run.revision)) " " bdi { (run.subject) } span.faint { " · " (ago(run.started)) }
+            (revision(&run.revision)) " " bdi { (run.subject) } span.faint { " · " (ago(run.started)) (run_notes(run)) }
         }
     }
 }
@@ -92,6 +94,7 @@ pub struct Older {
 
 pub async fn runs(State(site): State<Arc<Site>>, Path(pipeline): Path<String>, Query(older): Query<Older>) -> Page {
     let runs = site.api.runs(&pipeline, older.before, RUNS_PER_PAGE).await?;
+    let frozen = site.api.whereabouts(&pipeline).await?.freezes;
     let first = older.before.map(|_| pipeline_address(&pipeline) + "/runs");
     let next = runs.last().filter(|last| last.run > 1).map(|last| format!("?before={}", last.run));
     let title = format!("Runs of {pipeline}");
@@ -99,6 +102,7 @@ pub async fn runs(State(site): State<Arc<Site>>, Path(pipeline): Path<String>, Q
         Frame { pipeline: Some(pipeline.as_str()), place: Some("/runs"), ..Frame::new(&title, Some(site.refresh)) };
     Ok(frame.around(html! {
         h1 { "Runs" }
+        div { (freezes::banners(&pipeline, &frozen)) }
         div.sheet {
             table.stacks {
                 thead { tr { @for name in ["Run", "State", "Commit", "Cause", "Started", "Time"] { th scope="col" { (name) } } } }
@@ -107,7 +111,7 @@ pub async fn runs(State(site): State<Arc<Site>>, Path(pipeline): Path<String>, Q
                         tr {
                             td.tight { a href=(run_address(&pipeline, run.run)) { strong { "Run " (run.run) } } }
                             td.tight { (run_badge(run.state)) }
-                            td.broad { (revision(&run.revision)) " " bdi { (run.subject) } }
+                            td.broad { (revision(&run.revision)) " " bdi { (run.subject) } span.faint { (run_notes(run)) } }
                             td.faint.tight { (run.cause) }
                             td.faint.tight { (ago(run.started)) }
                             td.faint.tight { (length(end_of(run) - run.started)) }

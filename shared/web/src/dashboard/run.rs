@@ -2,12 +2,13 @@
 
 use axum::response::Response;
 use maud::{Markup, html};
+use towpath_core::state::RunState;
 use towpath_core::status::StepStatus;
-use towpath_engine::api::Status;
+use towpath_engine::api::{Freeze, Status};
 
-use super::Visit;
+use super::{Visit, freezes};
 use super::frame::Frame;
-use super::parts::{ago, end_of, length, look_of, prose, revision, run_address, run_badge, segment, tally};
+use super::parts::{ago, end_of, length, look_of, prose, revision, run_address, run_badge, run_notes, segment, tally};
 use crate::page::count;
 
 const WARNINGS: usize = 200;
@@ -27,9 +28,15 @@ pub fn page(visit: &Visit, status: &Status, tab: Option<&str>, content: Markup) 
                 p.faint {
                     (run.cause) " · started " (ago(run.started)) " · " (length(end_of(run) - run.started))
                     @if run.restarts > 0 { " · " (count(run.restarts as usize, "restart")) }
+                    (run_notes(run))
                 }
             }
-            @if !run.state.has_ended() { a.button href=(visit.address("/cancel")) { "Cancel…" } }
+            div.actions {
+                @if status.counts.failed > 0 && run.state != RunState::Cancelled {
+                    a.button href=(visit.address("/retry")) { "Retry…" }
+                }
+                @if !run.state.has_ended() { a.button href=(visit.address("/cancel")) { "Cancel…" } }
+            }
         }
         (headline(status))
         div { (notes(status)) }
@@ -64,15 +71,18 @@ pub fn headline(status: &Status) -> Markup {
 }
 
 fn notes(status: &Status) -> Markup {
+    let shown_above: Vec<_> = status.freezes.iter().map(Freeze::describe).collect();
+    let warnings: Vec<_> = status.warnings.iter().filter(|warning| !shown_above.contains(warning)).collect();
     html! {
+        (freezes::banners(&status.summary.pipeline, &status.freezes))
         // A broken file's faults are drawn over several lines, which the headline runs together.
         @if status.steps.is_empty() { pre tabindex="0" { (status.summary.message) } }
-        @if !status.warnings.is_empty() {
+        @if !warnings.is_empty() {
             details.warnings {
-                summary { (count(status.warnings.len(), "warning")) }
+                summary { (count(warnings.len(), "warning")) }
                 ul.rows {
-                    @for warning in status.warnings.iter().take(WARNINGS) { li { (prose(warning)) } }
-                    @if status.warnings.len() > WARNINGS { li { code { "towpath status --all" } " lists the rest." } }
+                    @for warning in warnings.iter().take(WARNINGS) { li { (prose(warning)) } }
+                    @if warnings.len() > WARNINGS { li { code { "towpath status --all" } " lists the rest." } }
                 }
             }
         }

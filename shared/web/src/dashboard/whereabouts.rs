@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use maud::{Markup, html};
-use towpath_core::record::LaneRecord;
+use towpath_core::record::{LaneRecord, Released};
 use towpath_core::task::RunId;
 use towpath_core::text::some_of;
 use towpath_engine::api::{ApiError, Changes, Place, RunSummary, Whereabouts};
 
 use super::frame::Frame;
-use super::parts::{ago, commit, icon, revision, run_address};
+use super::parts::{ago, commit, icon, pipeline_address, revision, run_address};
 use super::pipelines::{run_line, source_error};
-use super::{Page, Site, run};
+use super::{Page, Site, freezes, rollback, run};
 use crate::page::count;
 
 const OPEN_RUNS_SHOWN: usize = 3;
@@ -31,7 +31,7 @@ struct Map<'a> {
 }
 
 pub async fn page(State(site): State<Arc<Site>>, Path(pipeline): Path<String>) -> Page {
-    let known = site.api.whereabouts(&pipeline).await?;
+    let mut known = site.api.whereabouts(&pipeline).await?;
     let summary = site.api.pipelines().await?.into_iter().find(|summary| summary.pipeline == pipeline);
     let mut numbers = summary.as_ref().map(|summary| summary.active_runs.clone()).unwrap_or_default();
     numbers.extend(known.runs.first().map(|newest| newest.run));
@@ -41,13 +41,18 @@ pub async fn page(State(site): State<Arc<Site>>, Path(pipeline): Path<String>) -
     for &number in numbers.iter().rev().take(OPEN_RUNS_SHOWN) {
         statuses.push(site.api.status(&pipeline, Some(number)).await?);
     }
+    site.put_newest_release_first(&mut known.runs).await?;
     let map = Map { pipeline: &pipeline, changes: site.changes_since(&known.runs).await?, known: &known };
     let rows = map.rows();
     let title = format!("What is where in {pipeline}");
     let frame = Frame { pipeline: Some(pipeline.as_str()), place: Some(""), ..Frame::new(&title, Some(site.refresh)) };
     Ok(frame.around(html! {
-        h1 { "What is where" }
+        header.heading {
+            h1 { "What is where" }
+            a.button href={ (pipeline_address(&pipeline)) "/freeze" } { "Freeze…" }
+        }
         div {
+            (freezes::banners(&pipeline, &known.freezes))
             @if let Some(summary) = &summary { (source_error(summary)) }
             @if statuses.is_empty() { p.faint { "No runs yet." } }
             @for status in &statuses {
@@ -64,6 +69,17 @@ pub async fn page(State(site): State<Arc<Site>>, Path(pipeline): Path<String>) -
 }
 
 impl Site {
+    /// Lanes are compared with the first of the runs, and a rollback's revision is an old one.
+    async fn put_newest_release_first(&self, runs: &mut Vec<RunSummary>) -> Result<(), ApiError> {
+        let Some(last) = runs.first().filter(|last| last.rollback_to.is_some()) else { return Ok(()) };
+        let earlier = self.api.runs(&last.pipeline, Some(last.run), RUNS_COMPARED).await?;
+        if let Some(newest) = earlier.into_iter().find(|run| run.rollback_to.is_none()) {
+            runs.retain(|run| run.run != newest.run);
+            runs.insert(0, newest);
+        }
+        Ok(())
+    }
+
     /// What the first of the runs has that each of the others lacks.
     async fn changes_since(&self, runs: &[RunSummary]) -> Result<HashMap<u64, Changes>, ApiError> {
         let mut all = HashMap::new();
@@ -103,17 +119,22 @@ fn distinct<T: PartialEq>(all: impl Iterator<Item = T>) -> Vec<T> {
 
 /// The run that entered the lane after its last success, and left without one. Part of it may be in place.
 fn unfinished(record: &LaneRecord) -> Option<u64> {
-    let last_run = record.last_success.as_ref().map_or(0, |last| last.run);
-    (record.holder.is_none() && record.mark > last_run).then_some(record.mark)
+    record.present().filter(|present| !present.whole && record.holder.is_none()).map(|present| present.run)
 }
 
-fn lane_id(place: &Place) -> String {
+pub fn lane_id(place: &Place) -> String {
     place.environment.as_ref().map_or_else(|| place.stage.clone(), |name| format!("{}.{name}", place.stage))
 }
 
 impl Map<'_> {
     fn is_newest(&self, revision: &str) -> bool {
         self.known.runs.first().is_some_and(|newest| newest.revision == revision)
+    }
+
+    /// Whether the newest run found nothing to change in the lane.
+    fn is_unchanged(&self, record: &LaneRecord, last: &Released) -> bool {
+        let is_passed = self.known.runs.first().is_some_and(|newest| newest.run == record.mark && newest.run > last.run);
+        is_passed && record.undone < record.mark && record.present().is_some_and(|present| present.whole)
     }
 
     /// The environments.
@@ -124,7 +145,9 @@ impl Map<'_> {
             return rows;
         }
         lanes.sort_by_key(|place| {
-            let is_current = place.record.last_success.as_ref().is_some_and(|last| self.is_newest(&last.revision));
+            let is_current = place.record.last_success.as_ref().is_some_and(|last| {
+ self.is_newest(&last.revision) || self.is_unchanged(&place.record, last)
+});
             (unfinished(&place.record).is_none(), is_current)
         });
         distinct(lanes.into_iter().map(|place| place.environment.as_deref()))
@@ -142,17 +165,33 @@ impl Map<'_> {
         let lanes = &self.known.lanes;
         let stages = distinct(lanes.iter().map(|place| place.stage.as_str()));
         let cells: HashMap<_, _> =
-            lanes.iter().map(|place| ((place.stage.as_str(), place.environment.as_deref()), &place.record)).collect();
+            lanes.iter().map(|place| ((place.stage.as_str(), place.environment.as_deref()), place)).collect();
+        let can_go_back = |stage: &str| {
+            let is_part = |place: &&Place| place.stage == stage && place.environment.is_some();
+            lanes.iter().filter(is_part).any(|place| place.record.success_before().is_some())
+        };
         html! {
             div.sheet tabindex="0" role="group" aria-label="Stages by environment" {
                 table.stacks.places {
-                    thead { tr { th scope="col" { "Environment" } @for stage in &stages { th scope="col" { (stage) } } } }
+                    thead {
+                        tr {
+                            th scope="col" { "Environment" }
+                            @for &stage in &stages {
+                                th scope="col" {
+                                    (stage)
+                                    @if can_go_back(stage) {
+                                        " " a href=(rollback::address(self.pipeline, stage)) { "Roll all back…" }
+                                    }
+                                }
+                            }
+                        }
+                    }
                     tbody {
                         @for &row in rows {
                             tr {
                                 th.faint[row.is_none()] scope="row" { (row.unwrap_or("No environment")) }
                                 @for &stage in &stages {
-                                    td data-stage=(stage) { @if let Some(record) = cells.get(&(stage, row)) { (self.cell(record)) } }
+                                    td data-stage=(stage) { @if let Some(place) = cells.get(&(stage, row)) { (self.cell(place)) } }
                                 }
                             }
                         }
@@ -162,7 +201,8 @@ impl Map<'_> {
         }
     }
 
-    fn cell(&self, record: &LaneRecord) -> Markup {
+    fn cell(&self, place: &Place) -> Markup {
+        let (id, record) = (lane_id(place), &place.record);
         let link = |run: u64| html! { a href=(run_address(self.pipeline, run)) { "run " (run) } };
         let last_run = record.last_success.as_ref().map_or(0, |last| last.run);
         html! {
@@ -170,7 +210,11 @@ impl Map<'_> {
                 div { (revision(&last.revision)) " " (link(last.run)) @if let Some(at) = last.at { span.faint { " · " (ago(at)) } } }
                 div.note {
                     @if self.is_newest(&last.revision) { (icon("succeeded")) "newest" }
+                    @else if self.is_unchanged(record, last) { (icon("succeeded")) "unchanged since" }
                     @else { (icon("pending")) a href={ "#run-" (last.run) } { (self.lag(last.run)) } }
+                    @if record.undone == record.mark && record.mark > last.run && record.present().is_some_and(|it| it.whole) {
+                        span.faint { "· rolled back" }
+                    }
                 }
             } @else {
                 div.faint { "nothing yet" }
@@ -182,6 +226,10 @@ impl Map<'_> {
                 div.note { (icon("running")) span { (link(run)) " holds this lane" } }
             } @else if let Some(run) = unfinished(record) {
                 div.note { (icon("failed")) span { (link(run)) " began and did not finish" } }
+            }
+            @if self.known.freezes.iter().any(|freeze| freeze.covers(&id)) { div.note { (icon("waiting")) "frozen" } }
+            @if record.success_before().is_some() {
+                div.note { a href=(rollback::address(self.pipeline, &id)) aria-label={ "Roll back " (id) } { "Roll back…" } }
             }
         }
     }
