@@ -8,6 +8,7 @@ mod frozen;
 mod inputs;
 mod laptop;
 mod pipeline_file;
+mod releases;
 mod runners;
 mod simulation;
 mod status_doc;

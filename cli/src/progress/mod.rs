@@ -20,8 +20,8 @@ use towpath_core::status::{Status, StepStatus};
 use towpath_engine::api::ApiError;
 use towpath_engine::ports::{Host, System};
 
-pub use self::question::receipt;
 use self::question::Question;
+pub use self::question::receipt;
 use self::screen::Screen;
 use self::watched::Watched;
 use crate::Global;
@@ -117,7 +117,11 @@ impl<'a> Progress<'a> {
             let pause = self.look().await?;
             if self.watched.borrow().values().all(Watched::has_ended) {
                 let watched = self.watched.borrow();
-                return Ok(watched.values().filter(|it| !it.is_incidental).filter_map(|it| it.status.clone()).collect());
+                return Ok(watched
+                    .values()
+                    .filter(|it| !it.is_incidental)
+                    .filter_map(|it| it.status.clone())
+                    .collect());
             }
             let asking = self.question.borrow().is_some();
             tokio::select! {

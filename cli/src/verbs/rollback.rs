@@ -70,7 +70,8 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
         let (left, freeze) = (&rolled.left, &rolled.freeze);
         output::json(&Printed { status: &statuses[0], runs: runs.collect(), left, freeze });
     }
-    let lacked_aws = |status: &Status| status.steps.iter().any(|it| it.state == StepState::Skipped(SkipReason::NeedsAws));
+    let lacked_aws =
+        |status: &Status| status.steps.iter().any(|it| it.state == StepState::Skipped(SkipReason::NeedsAws));
     match rolled.runs.iter().zip(&statuses).find(|(_, status)| lacked_aws(status)) {
         Some((run, _)) => Err(CliError::failed(format!(
             "steps that need AWS were skipped, so {lane} is not back at run {}. To finish: {}",

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{Head, Override};
 use crate::state::Cause;
+use crate::text::some_of;
 use crate::time::{Timestamp, rfc3339};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +52,42 @@ pub struct AuditEntry {
 }
 
 impl AuditEntry {
+    /// For people: `deployed prod.eu: succeeded`.
+    pub fn what(&self) -> String {
+        let target = self.target.as_deref();
+        let (part, whole) = (target.unwrap_or("the run"), target.unwrap_or("the whole pipeline"));
+        let result = self.result.as_deref().unwrap_or_default();
+        match (self.action, self.rollback_to) {
+            (Deed::Started, Some(to)) => format!("started a rollback of {part} to run {to}"),
+            (Deed::Started, None) if self.cause == Some(Cause::Push) => "pushed".to_owned(),
+            (Deed::Started, None) => target.map_or("started the run".to_owned(), |only| format!("started only {only}")),
+            (Deed::Deployed, Some(to)) => format!("rolled {part} back to run {to}: {result}"),
+            (Deed::Deployed, None) => format!("deployed {part}: {result}"),
+            (Deed::Approved, _) => format!("approved {part}"),
+            (Deed::Rejected, _) => format!("rejected {part}"),
+            (Deed::Retried, _) => format!("retried {part}"),
+            (Deed::Cancelled, _) => format!("cancelled {part}"),
+            (Deed::Froze, _) => format!("froze {whole}"),
+            (Deed::Unfroze, _) => format!("unfroze {whole}"),
+        }
+    }
+
+    /// For people: where, with whose leave, and why.
+    pub fn details(&self) -> Vec<String> {
+        let is_release = matches!(self.action, Deed::Started | Deed::Deployed);
+        let place: Vec<_> = self.accounts.iter().chain(&self.region).map(String::as_str).collect();
+        let overrides: Vec<_> = self.overrides.iter().map(Override::to_string).collect();
+        let approvers: Vec<_> = self.approvers.iter().collect();
+        let details = [
+            (self.action == Deed::Deployed && !place.is_empty()).then(|| format!("in {}", place.join("/"))),
+            (!approvers.is_empty()).then(|| format!("approved by {}", some_of(&approvers, usize::MAX))),
+            (is_release && !overrides.is_empty()).then(|| format!("overrides {}", overrides.join(", "))),
+            self.reason.as_ref().map(|reason| format!("reason: {reason}")),
+            self.subject.as_ref().filter(|it| is_release && !it.is_empty()).map(|subject| format!("commit: {subject}")),
+        ];
+        details.into_iter().flatten().collect()
+    }
+
     /// With all that the head says of the run.
     pub(crate) fn of(head: &Head, action: Deed, time: Timestamp) -> AuditEntry {
         let author = Some(head.commit.author.clone()).filter(|author| head.cause == Cause::Push && !author.is_empty());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::headline::headline;
 use crate::plan::{Children, Graph, LaneIx, Stage, StepIx};
-use crate::record::{Course, Head, LaneProgress, Override, Phase, StepRecord};
+use crate::record::{Course, Freeze, Head, LaneProgress, Override, Phase, StepRecord};
 use crate::state::{Cause, ErrorReason, RunState, StepState, WaitReason};
 use crate::task::Outputs;
 use crate::time::{Timestamp, rfc3339};
@@ -58,6 +58,9 @@ pub struct Status {
     /// In the file's order, with child steps after their parent.
     pub steps: Vec<StepStatus>,
     pub warnings: Vec<String>,
+    /// The pipeline's freezes, unless the run has ended and is not the newest.
+    #[serde(default)]
+    pub freezes: Vec<Freeze>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,7 +190,7 @@ impl Status {
         let stages =
             plan.iter().flat_map(|plan| plan.stages.iter().filter_map(|stage| StageShape::new(plan, stage, &course)));
         let (stages, warnings) = (stages.collect(), [stored.head.warnings, stored.warnings].concat());
-        let status = Status { summary, headline: String::new(), counts, stages, steps, warnings };
+        let status = Status { summary, headline: String::new(), counts, stages, steps, warnings, freezes: Vec::new() };
         Status { headline: headline(&status, stored.now), ..status }
     }
 }

@@ -117,6 +117,27 @@ impl fmt::Display for Span {
     }
 }
 
+impl Timestamp {
+    /// Reads a span before `now`, a date or a time. Without an offset, it is in UTC.
+    pub fn start_of(text: &str, now: Timestamp) -> Result<Timestamp, String> {
+        let text = text.trim();
+        if let Ok(span) = text.parse::<Span>() {
+            return Ok(Timestamp(now.0.saturating_sub_unsigned(span.0).max(0)));
+        }
+        let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse()?);
+        let time = text.parse::<jiff::Timestamp>().or_else(|_| in_utc());
+        time.map(|time| Timestamp(time.as_millisecond())).map_err(|_| {
+            "write a span such as 90d or 12h, a date such as 2026-01-31, or a time such as 2026-01-31T09:00".to_owned()
+        })
+    }
+
+    /// As [`Timestamp::start_of`], but a date lasts until its day is over.
+    pub fn end_of(text: &str, now: Timestamp) -> Result<Timestamp, String> {
+        let is_date = text.trim().bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
+        Ok(Timestamp::start_of(text, now)? + if is_date { Span::days(1) } else { Span::ZERO })
+    }
+}
+
 /// RFC 3339 in UTC, to the second.
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -171,6 +192,25 @@ mod tests {
         assert_eq!(" 7d ".parse(), Ok(Span::days(7)));
         for bad in ["", "90", "m", "-1s", "+1s", "1.5h", "10ms", "5é", "99999999999999999999d"] {
             assert!(bad.parse::<Span>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_moment_is_a_span_a_date_or_a_time() {
+        let now = Timestamp(1_767_607_200_000);
+        for (text, start, end) in [
+            ("90d", "2025-10-07T10:00:00Z", "2025-10-07T10:00:00Z"),
+            ("99999d", "1970-01-01T00:00:00Z", "1970-01-01T00:00:00Z"),
+            (" 2025-12-31 ", "2025-12-31T00:00:00Z", "2026-01-01T00:00:00Z"),
+            ("2025-12-31 09:30", "2025-12-31T09:30:00Z", "2025-12-31T09:30:00Z"),
+            ("2025-12-31T09:30+02:00", "2025-12-31T07:30:00Z", "2025-12-31T07:30:00Z"),
+            ("2025-12-31T09:30:05Z", "2025-12-31T09:30:05Z", "2025-12-31T09:30:05Z"),
+        ] {
+            let read = [Timestamp::start_of(text, now), Timestamp::end_of(text, now)];
+            assert_eq!(read.map(|time| time.unwrap().to_string()), [start, end], "{text}");
+        }
+        for bad in ["", "90", "yesterday", "2025-02-30", "31/12/2025"] {
+            assert!(Timestamp::start_of(bad, now).is_err(), "{bad}");
         }
     }
 

@@ -14,6 +14,7 @@ mod metrics;
 mod overlap_on_dynamodb;
 mod ports;
 mod release;
+mod releases;
 pub mod rig;
 mod services;
 mod shop;

@@ -58,6 +58,10 @@ fn callers_read_and_only_operators_act() {
     for verb in [&["start"][..], &["cancel", "1"], &["approve", "1"], &["reject", "1"]] {
         shop.towpath_as(&reader, verb).exits(1);
     }
+    for verb in [&["retry", "1"][..], &["rollback", "build"], &["freeze"], &["unfreeze"]] {
+        shop.towpath_as(&reader, verb).exits(1).says("is not an operator");
+    }
+    shop.towpath_as(&reader, &["history"]).exits(0).says("deployed build: succeeded");
     shop.towpath_as(&role_without_rights(), &["status"]).exits(1).says("CallerPolicyArn");
     assert_eq!((shop.runs().len(), state_of(&shop.status(1), "prod.release")), (1, "waiting: Approval".to_owned()));
 }

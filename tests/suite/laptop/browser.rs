@@ -1,5 +1,6 @@
 //! The pages, in a real browser.
 
+use super::incidents::with_releases;
 use super::project;
 use super::serving::{Server, link_for};
 use crate::support::{Browser, step};
@@ -79,4 +80,44 @@ fn the_dashboards_own_forms_approve_and_cancel_and_a_page_says_when_it_is_stale(
     browser.wait_for_text("h1", "Pipelines");
     drop(server);
     browser.wait_for_text("#stale", "has not been updated");
+}
+
+#[test]
+fn an_incident_is_handled_on_the_pages() {
+    let project = with_releases(&["v1", "v2"]);
+    let ui = Server::once_it_says(project.spawn(&["ui", "--listen", "127.0.0.1:0"]), "Ctrl-C");
+    let (browser, home) = (Browser::start(), format!("http://{}/pipelines/demo", ui.address));
+    project.signal("refuse-b-v1");
+    browser.open(&home);
+    browser.click("th a[href$='/rollback/prod']");
+    browser.wait_for_text("h1", "Roll prod back to run 1?");
+    let moves = browser.text_of(".moves tbody tr");
+    assert!(moves.starts_with("prod.arun 2") && moves.contains("run 1"), "{moves}");
+    browser.type_into("[name=reason]", "the basket is empty");
+    browser.click("button.reject");
+    browser.wait_for_text(".headline", "Run 3, a rollback to run 1, failed at prod.b.deploy");
+    browser.wait_for_text(".frozen", "prod is frozen: the basket is empty");
+
+    std::fs::remove_file(project.scratch("refuse-b-v1")).unwrap();
+    browser.click("a[href$='/retry']");
+    browser.click("button.approve");
+    browser.wait_for_text(".headline", "Run 3, a rollback to run 1, succeeded");
+    assert_eq!((project.marks("a").join(" "), project.marks("b").join(" ")), ("v1 v2 v1".into(), "v1 v2 v1 v1".into()));
+
+    browser.click(".frozen a.button");
+    browser.click("button.approve");
+    browser.wait_for_text(".places", "rolled back");
+    assert!(!browser.text_of("main").contains("frozen"));
+    browser.click("a[href$='/freeze']");
+    browser.click("option[value='prod.b']");
+    browser.click("button.reject");
+    browser.wait_for_text(".frozen", "prod.b is frozen");
+
+    browser.click("nav a[href$='/audit']");
+    browser.wait_for_text("tbody tr", "froze prod.b");
+    browser.type_into("[name=account]", "011111111111");
+    browser.click(".filter button");
+    browser.wait_for_text("tbody tr", "unfroze prod");
+    assert!(browser.text_of("tbody").contains("rolled prod.a back to run 1: succeeded"));
+    assert_eq!(browser.complaints(), Vec::<serde_json::Value>::new());
 }

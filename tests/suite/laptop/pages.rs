@@ -8,14 +8,14 @@ const RUN: &str = "/pipelines/demo/runs/1";
 
 impl Server {
     #[track_caller]
-    fn page(&self, path: &str) -> String {
+    pub fn page(&self, path: &str) -> String {
         let (code, page) = self.request("GET", path, "");
         assert_eq!(code, 200, "{path}: {page}");
         page
     }
 
     /// As a browser sends one of the pages' own forms.
-    fn submit(&self, path: &str, form: &str) -> (u16, String) {
+    pub fn submit(&self, path: &str, form: &str) -> (u16, String) {
         self.send("POST", path, &format!("Host: {0}\r\nOrigin: http://{0}", self.address), form)
     }
 }

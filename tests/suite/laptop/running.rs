@@ -118,12 +118,23 @@ fn a_run_goes_on_when_its_reader_has_gone() {
 #[test]
 fn looking_and_bad_usage_create_nothing() {
     let project = project(ONE_STEP);
-    for args in [&["status"][..], &["logs", "1", "a"], &["approve", "1"], &["cancel", "1"]] {
+    for args in [
+        &["status"][..],
+        &["logs", "1", "a"],
+        &["approve", "1"],
+        &["cancel", "1"],
+        &["retry", "1"],
+        &["rollback", "a"],
+        &["freeze"],
+    ] {
         project.towpath(args).exits(1).says("nothing has run here yet");
     }
     assert_eq!(project.towpath(&["runs", "--json"]).exits(0).json(), serde_json::json!([]));
     project.towpath(&["resume"]).exits(0).says("nothing to resume");
-    project.towpath(&["start", "--only", "build"]).exits(2).says("does not work yet");
+    project.towpath(&["start", "--override", "bake", "--reason", " "]).exits(2).says("needs --reason");
+    project.towpath(&["start", "--only", ""]).exits(2).says("empty name");
+    project.towpath(&["history", "--since", "soon"]).exits(2).says("such as 90d");
+    assert_eq!(project.towpath(&["history", "--json"]).exits(0).json(), serde_json::json!([]));
     project.towpath(&["serve"]).exits(2).says("needs a git repository");
     project.towpath(&["run", "-C", "nowhere"]).exits(2).says("nowhere");
     project.write("towpath.yml", pipeline("stagse: {}"));

@@ -62,3 +62,19 @@ fn json_spells_out_every_lane_and_step() {
     let last = json!({"id": "app.a2.end", "lane": "app.a2", "kind": "run", "needs": ["app.a2.approval"], "input": ["build.run"]});
     assert_eq!(graph["steps"][6], last);
 }
+
+#[test]
+fn paths_windows_and_rollbacks_are_drawn() {
+    let project = pipeline(
+        "stages:\n  prod:\n    paths: [web/**, '!web/*.md']\n    on-failure: rollback\n    steps: [run: x]\n    \
+         window: {days: [mon, fri], from: '22:00', to: '02:30', zone: Europe/Berlin}\n",
+    );
+    let rules =
+        "  paths: web/**, !web/*.md\n  window: mon, fri from 22:00 to 02:30, Europe/Berlin\n  on-failure: rollback\n";
+    project.towpath(&["graph"]).exits(0).says(rules);
+    project.towpath(&["graph", "--format", "mermaid"]).says("prod, if changed, in its window, rolls back on failure");
+    let stage = project.towpath(&["graph", "--json"]).json()["stages"][0].take();
+    let window = json!({"days": ["mon", "fri"], "from": "22:00", "to": "02:30", "zone": "Europe/Berlin"});
+    let expected = [json!(["web/**", "!web/*.md"]), window, json!("rollback")];
+    assert_eq!(["paths", "window", "on_failure"].map(|key| stage[key].clone()), expected);
+}

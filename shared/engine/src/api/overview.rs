@@ -51,6 +51,15 @@ pub struct AuditQuery {
     pub cursor: Option<String>,
 }
 
+impl AuditQuery {
+    /// With or without the dashes that AWS's console shows. A slip must not pass for an account where nothing happened.
+    pub fn read_account(text: &str) -> Result<String, String> {
+        let digits = text.trim().replace('-', "");
+        let is_id = digits.len() == 12 && digits.bytes().all(|byte| byte.is_ascii_digit());
+        if is_id { Ok(digits) } else { Err("an account is an id of 12 digits".to_owned()) }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AuditPage {
     /// May be empty though more pages follow.

@@ -125,9 +125,11 @@ impl Api for Served {
         }
         let run = RunId { pipeline: pipeline.into(), number: run.unwrap_or(record.last_run) };
         let mut status = self.engine.status(&run).await?.ok_or_else(|| create::no_such_run(&run))?;
+        if run.number == record.last_run || !status.summary.state.has_ended() {
+            status.freezes = self.engine.get(&keys::freezes(pipeline)).await?.unwrap_or_default().list;
+        }
         if run.number == record.last_run {
-            let freezes = self.engine.get(&keys::freezes(pipeline)).await?.unwrap_or_default();
-            status.warnings.extend(trouble.into_iter().chain(freezes.list.iter().map(Freeze::describe)));
+            status.warnings.extend(trouble.into_iter().chain(status.freezes.iter().map(Freeze::describe)));
         }
         Ok(status)
     }

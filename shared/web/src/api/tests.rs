@@ -74,6 +74,7 @@ impl Api for Echo {
             counts: Counts::default(),
             steps,
             warnings: Vec::new(),
+            freezes: Vec::new(),
         })
     }
 

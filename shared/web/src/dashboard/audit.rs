@@ -80,7 +80,8 @@ pub async fn page(State(site): State<Arc<Site>>, Path(pipeline): Path<String>, Q
             break;
         }
     }
-    let same = format!("?{}", filter.fields().map(|[name, _, _, value]| format!("{name}={}", segment(value))).join("&"));
+    let same =
+        format!("?{}", filter.fields().map(|[name, _, _, value]| format!("{name}={}", segment(value))).join("&"));
     let older = query.cursor.map(|cursor| format!("{same}&cursor={}", segment(&cursor)));
     Ok(frame.around(html! {
         (heading)

@@ -10,7 +10,9 @@ use towpath_core::registration::SourceSpec;
 use towpath_engine::api::{ApiError, PipelineSummary, RunSummary};
 
 use super::frame::Frame;
-use super::parts::{ago, end_of, icon, length, look_of, pager, pipeline_address, revision, run_address, run_badge, run_notes};
+use super::parts::{
+    ago, end_of, icon, length, look_of, pager, pipeline_address, revision, run_address, run_badge, run_notes,
+};
 use super::{Page, Site, freezes, run};
 
 const READ_AT_ONCE: usize = 8;

@@ -150,7 +150,12 @@ pub async fn roll_back(
 }
 
 /// Gives the rollback's run, which the same form may have made already.
-async fn roll_back_as_shown(api: Arc<dyn Api>, pipeline: String, lane: String, form: Confirmed) -> Result<u64, ApiError> {
+async fn roll_back_as_shown(
+    api: Arc<dyn Api>,
+    pipeline: String,
+    lane: String,
+    form: Confirmed,
+) -> Result<u64, ApiError> {
     let known = api.whereabouts(&pipeline).await?;
     let Scope { has, frozen_by, .. } = Scope::of(&known, &lane);
     let is_rolled_back = frozen_by > form.frozen_by;

@@ -6,9 +6,9 @@ use towpath_core::state::RunState;
 use towpath_core::status::StepStatus;
 use towpath_engine::api::{Freeze, Status};
 
-use super::{Visit, freezes};
 use super::frame::Frame;
 use super::parts::{ago, end_of, length, look_of, prose, revision, run_address, run_badge, run_notes, segment, tally};
+use super::{Visit, freezes};
 use crate::page::count;
 
 const WARNINGS: usize = 200;

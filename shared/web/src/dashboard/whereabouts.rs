@@ -133,7 +133,8 @@ impl Map<'_> {
 
     /// Whether the newest run found nothing to change in the lane.
     fn is_unchanged(&self, record: &LaneRecord, last: &Released) -> bool {
-        let is_passed = self.known.runs.first().is_some_and(|newest| newest.run == record.mark && newest.run > last.run);
+        let is_passed =
+            self.known.runs.first().is_some_and(|newest| newest.run == record.mark && newest.run > last.run);
         is_passed && record.undone < record.mark && record.present().is_some_and(|present| present.whole)
     }
 
@@ -145,9 +146,11 @@ impl Map<'_> {
             return rows;
         }
         lanes.sort_by_key(|place| {
-            let is_current = place.record.last_success.as_ref().is_some_and(|last| {
- self.is_newest(&last.revision) || self.is_unchanged(&place.record, last)
-});
+            let is_current = place
+                .record
+                .last_success
+                .as_ref()
+                .is_some_and(|last| self.is_newest(&last.revision) || self.is_unchanged(&place.record, last));
             (unfinished(&place.record).is_none(), is_current)
         });
         distinct(lanes.into_iter().map(|place| place.environment.as_deref()))
