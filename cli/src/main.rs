@@ -72,7 +72,7 @@ impl Global {
 }
 
 fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "-_./".contains(c));
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "-_./:".contains(c));
     if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 

@@ -5,6 +5,7 @@ mod assembly;
 mod aws;
 mod crashes;
 mod frozen;
+mod import;
 mod inputs;
 mod laptop;
 mod pipeline_file;

@@ -3,6 +3,7 @@
 pub mod deploy;
 pub mod doctor;
 pub mod guard;
+pub mod import;
 pub mod policy;
 pub mod register;
 pub mod run;

@@ -24,6 +24,7 @@ struct Checker<'a> {
     project: &'a Project,
     plan: &'a Plan,
     tree: &'a Tree,
+    is_imported: bool,
     findings: &'a mut Findings,
     /// Those that belong to the pipeline file.
     faults: Vec<Diagnostic>,
@@ -33,10 +34,25 @@ struct Checker<'a> {
     checked_appspecs: BTreeSet<(String, bool)>,
 }
 
-pub fn check(project: &Project, tree: &Tree, Definition { plan, files }: &Definition, findings: &mut Findings) {
+pub fn check(
+    project: &Project,
+    tree: &Tree,
+    Definition { plan, files, is_imported }: &Definition,
+    findings: &mut Findings,
+) {
     let appspecs = bundle::appspecs(tree);
     let (faults, buildspecs, builds, checked_appspecs) = Default::default();
-    let mut checker = Checker { project, plan, tree, findings, faults, buildspecs, builds, checked_appspecs };
+    let mut checker = Checker {
+        project,
+        plan,
+        tree,
+        is_imported: *is_imported,
+        findings,
+        faults,
+        buildspecs,
+        builds,
+        checked_appspecs,
+    };
     let (builds, others): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.sort == FileSort::Buildspec);
     builds.into_iter().for_each(|file| checker.buildspec(file));
     let mut seen = BTreeSet::new();
@@ -100,7 +116,8 @@ impl<'a> Checker<'a> {
             Some(other) => format!("for the one in {}, set `root` to that folder", quote(other)),
             None => "add one, or give the step the `input` that holds it".to_owned(),
         };
-        self.faults.push(Diagnostic::error(file.place, format!("there is no appspec.yml in {folder}"), advice));
+        let fault = Diagnostic::error(file.place, format!("there is no appspec.yml in {folder}"), advice);
+        self.faults.push(Diagnostic { severity: self.if_absent(Severity::Error), ..fault });
     }
 
     fn built_bundle(&mut self, file: &NamedFile, appspecs: &[String]) {
@@ -152,7 +169,13 @@ impl<'a> Checker<'a> {
         self.tree.read(path)?.map_err(unreadable).ok()
     }
 
+    /// An import is written, and first checked, away from the source that it is for.
+    fn if_absent(&self, severity: Severity) -> Severity {
+        if self.is_imported { Severity::Warning } else { severity }
+    }
+
     fn missing(&mut self, file: &NamedFile, severity: Severity) {
+        let severity = self.if_absent(severity);
         let cause = match file.sort {
             FileSort::Bundle => format!("the source has no folder {}", quote(&file.path)),
             FileSort::Other => format!("the source has no {}", quote(&file.path)),

@@ -9,6 +9,7 @@ mod freeze;
 mod graph;
 pub mod guard;
 mod history;
+mod import;
 mod init;
 mod logs;
 pub mod policy;
@@ -78,6 +79,8 @@ pub enum Verb {
     Register(Box<register::Args>),
     /// Print least-privilege roles for the pipeline file, as CloudFormation
     Policy(policy::Args),
+    /// Print a pipeline file for an existing CodePipeline
+    Import(import::Args),
     /// End an existing CodePipeline's self-mutation loops, and send links for its approvals
     Guard(guard::Args),
     /// Wrap a CodePipeline's synth command, so that a restart finds nothing more to update
@@ -110,6 +113,7 @@ impl Verb {
             Verb::Deploy(args) => deploy::execute(global, args).await,
             Verb::Register(args) => register::execute(global, *args).await,
             Verb::Policy(args) => policy::execute(global, args).await,
+            Verb::Import(args) => import::execute(global, args).await,
             Verb::Guard(args) => guard::execute(global, args).await,
             Verb::SynthOnce(args) => synth_once::execute(global, args).await,
         }

@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod events;
 pub mod fault;
 pub mod guard;
+pub mod import;
 pub mod install;
 pub mod installation;
 pub mod jobs;

@@ -18,6 +18,8 @@ pub const CODEDEPLOY: &str = "codedeploy";
 pub const CODEPIPELINE: &str = "codepipeline";
 pub const ECS: &str = "ecs";
 pub const LAMBDA: &str = "lambda";
+/// The kind of a step that says only what is left to do. No driver ever sees one.
+pub const PLACEHOLDER: &str = "placeholder";
 pub const RUN: &str = "run";
 pub const S3: &str = "s3";
 
@@ -147,6 +149,9 @@ pub struct S3 {
     pub prune: bool,
     /// A CloudFront distribution's id.
     pub invalidate: Option<String>,
+    /// Publish one zip of the files, under this key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zip: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod crashes;
 mod doctor;
 mod frozen;
 mod guard;
+mod import;
 mod install;
 mod jobs;
 mod metrics;

@@ -123,7 +123,11 @@ fn source_needs(source: &SourceSpec) -> Vec<Need> {
 
 impl<'a> Subject<'a> {
     pub(crate) fn steps(self) -> impl Iterator<Item = (Option<&'a Environment>, &'a Step)> {
-        self.plan.steps.iter().map(|step| (self.plan.environment_of(step.lane), step))
+        self.plan
+            .steps
+            .iter()
+            .filter(|step| step.placeholder.is_none())
+            .map(|step| (self.plan.environment_of(step.lane), step))
     }
 
     fn task(self, environment: Option<&Environment>) -> Task {

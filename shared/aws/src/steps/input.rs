@@ -7,7 +7,7 @@ use aws_sdk_s3::primitives::ByteStream;
 use tempfile::TempPath;
 use towpath_core::state::FailReason;
 use towpath_core::task::{Artifact, Fault};
-use towpath_engine::archive::{ArchiveError, Entry, Kind, Stack};
+use towpath_engine::archive::{ArchiveError, Entry, Kind, Stack, Writer};
 use towpath_engine::ports::{BlobFile, Blobs};
 
 use crate::staging::{blocking, disk_fault, scratch_file};
@@ -83,6 +83,23 @@ pub fn files_under(files: &Stack, folder: &str) -> Result<Vec<(String, Entry)>, 
     Ok(found)
 }
 
+/// As CDK packs one: dotfiles in, modes kept, links followed.
+pub fn zip_folder(mut files: Stack, folder: &str) -> Result<TempPath, Fault> {
+    let zip = scratch_file()?;
+    let contents = files_under(&files, folder)?;
+    let inside = format!("{}/", files.get(folder).map_or(folder, |entry| &entry.name));
+    if !files.entries().any(|entry| entry.name.starts_with(&inside) && matches!(entry.kind, Kind::Link { .. })) {
+        // Nothing needs compressing again.
+        return files.enter(folder).and_then(|mut folder| folder.write(&zip)).map(|()| zip).map_err(damaged);
+    }
+    let mut writer = Writer::create(&zip).map_err(damaged)?;
+    for (path, file) in contents {
+        let copy = extract(&mut files, &file.name)?;
+        writer.file(&path, file.mode, file.size, File::open(&copy).map_err(disk_fault)?).map_err(damaged)?;
+    }
+    writer.finish().map(|()| zip).map_err(damaged)
+}
+
 pub fn bad_input(message: impl Into<String>) -> Fault {
     Fault::failed(FailReason::DeployFailed, message)
 }
@@ -97,8 +114,6 @@ fn absent(path: &str) -> Fault {
 
 #[cfg(test)]
 mod tests {
-    use towpath_engine::archive::Writer;
-
     use super::*;
 
     fn under(folder: &str, links: &[(&str, &str)]) -> Result<Vec<String>, Fault> {
@@ -123,5 +138,25 @@ mod tests {
     fn a_circle_of_links_and_a_missing_folder_are_refused() {
         assert!(under("app", &[("app/again", "../app")]).unwrap_err().message.contains("circle"));
         assert!(under("site", &[]).unwrap_err().message.contains("has no site"));
+    }
+
+    #[test]
+    fn a_zipped_folder_keeps_modes_and_dotfiles_and_holds_no_links() {
+        for has_link in [false, true] {
+            let input = scratch_file().unwrap();
+            let mut writer = Writer::create(&input).unwrap();
+            writer.bytes("out/asset/.env", 0o644, b"a").unwrap();
+            writer.bytes("out/real.sh", 0o755, b"run").unwrap();
+            match has_link {
+                true => writer.link("out/asset/run.sh", "../real.sh").unwrap(),
+                false => writer.bytes("out/asset/run.sh", 0o755, b"run").unwrap(),
+            }
+            writer.finish().unwrap();
+            let zip = zip_folder(Stack::open([&input]).unwrap(), "./out/asset").unwrap();
+            let packed = Stack::open([&zip]).unwrap();
+            let entries: Vec<_> =
+                packed.entries().map(|it| (&*it.name, it.mode, it.size, it.kind == Kind::File)).collect();
+            assert_eq!(entries, [(".env", 0o644, 1, true), ("run.sh", 0o755, 3, true)]);
+        }
     }
 }

@@ -62,7 +62,7 @@ fn prefix(settings: &kinds::S3) -> String {
 }
 
 fn scope(settings: &kinds::S3) -> String {
-    format!("{}/{}*", settings.bucket, prefix(settings))
+    format!("{}/{}{}", settings.bucket, prefix(settings), settings.zip.as_deref().unwrap_or("*"))
 }
 
 fn content_type(path: &str) -> String {
@@ -97,7 +97,7 @@ impl StepDriver for Driver {
             ));
         }
         let mut kept: Checkpoint = task.checkpoint()?.unwrap_or_default();
-        let place = format!("s3://{}/{}", settings.bucket, prefix(&settings));
+        let place = format!("s3://{}", scope(&settings).trim_end_matches('*'));
         if !kept.is_in_place {
             let site =
                 Site { client: client_for(&session, &settings.bucket).await?, session: &session, settings: &settings };
@@ -160,6 +160,11 @@ impl Site<'_> {
         if files.is_empty() {
             return Err(bad_input("there are no files to publish; check `input` and `root`"));
         }
+        if let Some(key) = &self.settings.zip {
+            self.upload_zip(input, key).await?;
+            kept.uploaded = files.len();
+            return Ok(true);
+        }
         // Pages go last, so that none is ever served before what it refers to.
         files.sort_by_cached_key(|(path, _)| is_page(path));
         let began = Instant::now();
@@ -190,6 +195,14 @@ impl Site<'_> {
             request.body(input::stream(&copy).await?).send().await.map(drop).map_err(|error| self.fault(OBJECTS, error))
         });
         Ok(uploads.buffer_unordered(UPLOADS_AT_ONCE).try_collect::<Vec<()>>().await?.len())
+    }
+
+    async fn upload_zip(&self, input: &Files, key: &str) -> Result<(), Fault> {
+        let root = self.settings.root.clone().unwrap_or_default();
+        let zip = input.with(move |files| input::zip_folder(files, &root)).await?;
+        let request = self.client.put_object().bucket(&self.settings.bucket).key(prefix(self.settings) + key);
+        let request = request.content_type("application/zip").set_cache_control(self.settings.cache_control.clone());
+        request.body(input::stream(&zip).await?).send().await.map(drop).map_err(|error| self.fault(OBJECTS, error))
     }
 
     /// Deletes what one page of the listing has and `keys` lacks, and says whether it was the last.

@@ -34,7 +34,11 @@ impl Run<'_, '_> {
             let message = "`--only` leaves it out".into();
             return Err(Stopped { state: StepState::Skipped(SkipReason::NotSelected), message });
         }
-        // `if` comes first: it may be there to guard against an output that is missing.
+        // Before all else that could skip the step, and so let the run pass it.
+        if let Some(lack) = &plan.steps[step].placeholder {
+            return Err(failed(format!("it is a placeholder: {lack}; complete it in the pipeline file")));
+        }
+        // `if` comes next: it may be there to guard against an output that is missing.
         if let Some(condition) = &plan.steps[step].condition {
             let earlier = self.outputs_for(condition.0.iter())?;
             match condition.render(&|part| self.fill(part, &earlier)).trim().to_ascii_lowercase().as_str() {

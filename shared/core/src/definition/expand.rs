@@ -38,7 +38,7 @@ pub(super) fn plan(
         lane_needs.push(needs.unwrap_or_default());
         for (index, spec) in range.clone().zip(&specs[*stage].steps.list) {
             if !scope.faults.afford(STEP_BYTES + spec.settings.bytes + spec.needs.len() * NEED_BYTES, spec.place) {
-                return Definition { plan: Plan::default(), files };
+                return Definition { plan: Plan::default(), files, is_imported: false };
             }
             scope.step = index;
             steps.push(step(spec, &mut scope, &mut files));
@@ -49,7 +49,7 @@ pub(super) fn plan(
     note_used_artifacts(&mut plan.steps);
     note_named_files(&mut plan, specs, &files);
     order::prove(&plan, specs, &reads, is_ordered, faults);
-    Definition { plan, files }
+    Definition { plan, files, is_imported: false }
 }
 
 fn lay_out(spec: &StageSpec, plan: &mut Plan) {
@@ -117,10 +117,13 @@ fn step(spec: &StepSpec, scope: &mut Scope, files: &mut Vec<NamedFile>) -> Step 
         timeout: spec.timeout,
         retries: spec.retries,
         self_update: spec.self_update.is_some(),
+        placeholder: spec.placeholder.clone(),
         kind: spec.kind.map_or("", |kind| kind.name).to_owned(),
         settings: fill_settings(spec, scope),
     };
-    files.extend(named_files(spec, &step, scope.step));
+    if step.placeholder.is_none() {
+        files.extend(named_files(spec, &step, scope.step));
+    }
     step
 }
 

@@ -7,6 +7,8 @@ use crate::yaml::{self, Node, quote};
 
 pub(super) const OPEN: &str = "${{";
 const CLOSE: &str = "}}";
+/// The expression that stands for [`OPEN`] itself.
+const QUOTED_OPEN: &str = "'${{'";
 
 #[derive(Clone, Debug)]
 pub(super) struct Text {
@@ -25,6 +27,8 @@ pub(super) enum Piece {
     Run,
     /// What follows `outputs.`: a step's id, then a key.
     Output(String),
+    /// A value that someone has yet to write in.
+    Placeholder(String),
 }
 
 const FIXED: [(&str, Piece); 5] = [
@@ -73,7 +77,7 @@ impl Text {
     /// Roughly what a copy costs.
     pub fn bytes(&self) -> usize {
         let text = |piece: &Piece| match piece {
-            Piece::Literal(text) | Piece::Var(text) | Piece::Output(text) => text.len(),
+            Piece::Literal(text) | Piece::Var(text) | Piece::Output(text) | Piece::Placeholder(text) => text.len(),
             _ => 0,
         };
         self.pieces.iter().map(|piece| size_of::<Piece>() + text(piece)).sum()
@@ -81,6 +85,12 @@ impl Text {
 }
 
 fn piece(expression: &str) -> Option<Piece> {
+    if expression == QUOTED_OPEN {
+        return Some(Piece::Literal(OPEN.to_owned()));
+    }
+    if let Some(name) = expression.strip_prefix("placeholder ") {
+        return Some(Piece::Placeholder(name.trim().to_owned()));
+    }
     let parts: Vec<&str> = expression.split('.').collect();
     if !parts.iter().all(|part| !part.is_empty() && part.chars().all(values::is_name_character)) {
         return None;

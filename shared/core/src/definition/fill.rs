@@ -95,6 +95,7 @@ impl<'a> Scope<'a, '_> {
     fn part(&mut self, piece: &Piece, place: Place) -> Option<Part> {
         let text = match piece {
             Piece::Literal(text) => return Some(Part::Text(text.clone())),
+            Piece::Placeholder(name) => return Some(Part::Text(format!("<{name}>"))),
             Piece::Revision => return Some(Part::Revision),
             Piece::Run => return Some(Part::Run),
             Piece::Output(path) => return self.output(path, place),
@@ -248,6 +249,8 @@ impl<'a> Scope<'a, '_> {
             (kinds::LAMBDA, _) => {
                 ("such artifact", "a function with `protocol: codepipeline` makes those in its `output-artifacts`")
             }
+            // What takes its place will make one.
+            (kinds::PLACEHOLDER, _) => return Some(Input::Step { step, secondary: secondary.map(str::to_owned) }),
             (_, Some(_)) => ("secondary artifact", "only a `codebuild` step does; leave out the `:` and the name"),
             (kinds::RUN, _) if spec.settings.fixed["artifacts"] != serde_json::json!([]) => {
                 return Some(Input::Step { step, secondary: None });

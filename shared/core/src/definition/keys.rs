@@ -10,8 +10,10 @@ pub(super) struct Keys<'a> {
     pub known: &'a [&'a str],
 }
 
-pub(super) const FILE: Keys =
-    Keys { within: "the file", known: &["version", "name", "environments", "runner", "paths", "stages"] };
+pub(super) const FILE: Keys = Keys {
+    within: "the file",
+    known: &["version", "name", "environments", "runner", "paths", "stages", "imported-from"],
+};
 pub(super) const ENVIRONMENT: Keys =
     Keys { within: "an environment", known: &["account", "region", "regions", "role", "vars"] };
 pub(super) const STAGE: Keys = Keys {

@@ -14,6 +14,7 @@ mod keys;
 mod needs;
 mod order;
 mod pace;
+mod placeholder;
 mod protocol;
 mod settings;
 mod stages;
@@ -35,6 +36,8 @@ pub struct Definition {
     pub plan: Plan,
     /// In the order of the steps. A path that only a run can fill in is left out.
     pub files: Vec<NamedFile>,
+    /// The file has `imported-from`, so it may not have reached its source yet.
+    pub is_imported: bool,
 }
 
 /// A file that a step will read from its input.
@@ -80,7 +83,8 @@ pub fn parse(bytes: &[u8]) -> Checked<Definition> {
         environments.warn_of_unused(&mut faults);
     }
     let definition = expand::plan(name.unwrap_or_default(), environments.into_list(), &stages, &mut faults);
-    faults.finish(definition)
+    let origin = root.get("imported-from").and_then(|node| values::text(node, "imported-from", &mut faults));
+    faults.finish(Definition { is_imported: origin.is_some(), ..definition })
 }
 
 /// Listing the keys that some other kind of file has wrong would help nobody.

@@ -127,6 +127,7 @@ pub(super) static KINDS: [Kind; 11] = [
             Field("cache-control", NAME, Optional),
             Field("prune", Flag, Optional),
             Field("invalidate", NAME, Optional),
+            Field("zip", NAME, Optional),
         ],
     },
     Kind {
@@ -157,6 +158,9 @@ pub(super) static KINDS: [Kind; 11] = [
         fields: &[Field("cluster", NAME, Required), Field("service", NAME, Required), Field("images", FILE, Optional)],
     },
 ];
+
+/// Of a step that has the key `placeholder` and no kind besides.
+pub(super) static PLACEHOLDER: Kind = Kind { name: kinds::PLACEHOLDER, defaults: || json!({}), fields: &[] };
 
 const RUNNER: [Field; 4] = [
     Field("project", NAME, Optional),
@@ -196,7 +200,7 @@ pub(super) fn runner(node: Option<&Node>, faults: &mut Faults) -> SettingsSpec {
 
 pub(super) fn read(kind: &Kind, step: &Node, file_runner: &SettingsSpec, faults: &mut Faults) -> SettingsSpec {
     let mut settings = SettingsSpec { fixed: (kind.defaults)(), ..SettingsSpec::default() };
-    let Some(node) = step.get(kind.name) else { return settings };
+    let Some(node) = step.get(kind.name).filter(|_| kind.name != kinds::PLACEHOLDER) else { return settings };
     if kind.name == kinds::RUN {
         settings.fixed["commands"] = commands(node, faults);
         if let Some(node) = step.get("artifacts") {
@@ -204,6 +208,9 @@ pub(super) fn read(kind: &Kind, step: &Node, file_runner: &SettingsSpec, faults:
         }
     } else {
         settings.read_fields(node, &quote(kind.name), kind.fields, faults);
+    }
+    if let Some(zip) = node.entry("zip").filter(|_| settings.fixed["prune"] == true) {
+        faults.error(zip.place, "`prune` has no meaning beside `zip`, which makes one object", "remove one of them");
     }
     if settings.fixed.get("runner").is_some() {
         settings.lay_runner(file_runner, faults);

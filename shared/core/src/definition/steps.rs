@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use super::expression::Text;
 use super::faults::Faults;
 use super::keys::{self, Keys};
-use super::needs;
 use super::settings::{self, KINDS, Kind, SettingsSpec};
 use super::values::{self, UniqueNames};
+use super::{needs, placeholder};
 use crate::diagnostic::Place;
 use crate::kinds;
 use crate::plan::EnvValue;
@@ -47,6 +47,8 @@ pub(super) struct StepSpec {
     pub retries: u32,
     pub self_update: Option<Place>,
     pub settings: SettingsSpec,
+    /// What it lacks before it can run.
+    pub placeholder: Option<String>,
     /// For the places of its keys.
     pub node: Node,
 }
@@ -76,6 +78,7 @@ pub(super) fn read(node: &Node, runner: &SettingsSpec, faults: &mut Faults) -> S
     }
     let mut list: Vec<StepSpec> = nodes.iter().map(|node| read_one(node, runner, faults)).collect();
     give_names(&mut list, faults);
+    list.iter_mut().for_each(|step| step.placeholder = placeholder::read(step, faults));
     let by_name = list.iter().map(|step| step.name.clone()).zip(0..).collect();
     let mut steps = Steps { list, by_name, is_disordered: false };
     read_needs(&mut steps, faults);
@@ -104,6 +107,7 @@ fn read_one(node: &Node, runner: &SettingsSpec, faults: &mut Faults) -> StepSpec
         retries: retries.unwrap_or(0) as u32,
         self_update: self_update.map(|entry| entry.place),
         settings: kind.map(|kind| settings::read(kind, node, runner, faults)).unwrap_or_default(),
+        placeholder: None,
         node: node.clone(),
     };
     if step.is(kinds::BAKE) {
@@ -137,9 +141,14 @@ fn read_kind(node: &Node, faults: &mut Faults) -> Option<&'static Kind> {
     };
     let names: Vec<&str> = KINDS.iter().map(|kind| kind.name).collect();
     let mut given = entries.iter().filter_map(|entry| Some((settings::kind(&entry.key)?, entry.place)));
-    let kind = given.next().map(|(kind, _)| kind);
+    let kind = given.next().map(|(kind, _)| kind).or(node.get(kinds::PLACEHOLDER).map(|_| &settings::PLACEHOLDER));
     let inner = |key: &str| kind.filter(|kind| kind.has(key)).map(|kind| format!("indent it under `{}`", kind.name));
-    keys::check_with(node, &Keys { known: &[&names, keys::STEP.known].concat(), ..keys::STEP }, &inner, faults);
+    keys::check_with(
+        node,
+        &Keys { known: &[&names, keys::STEP.known, &[kinds::PLACEHOLDER]].concat(), ..keys::STEP },
+        &inner,
+        faults,
+    );
 
     let stands_for_kind = |entry: &Entry| {
         let is_unknown = !keys::STEP.known.contains(&&*entry.key);

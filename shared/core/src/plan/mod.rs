@@ -108,6 +108,9 @@ pub struct Step {
     pub timeout: Span,
     pub retries: u32,
     pub self_update: bool,
+    /// What it lacks. Such a step fails without starting.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placeholder: Option<String>,
     /// The key that names the kind in the file: `run`, `codebuild` and so on.
     pub kind: String,
     /// Renders to the kind's type in [`crate::kinds`].

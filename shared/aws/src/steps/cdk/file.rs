@@ -1,20 +1,15 @@
 //! Publishing a file asset to one bucket.
 
-use std::fs::File;
-
 use aws_sdk_s3::Client;
 use aws_sdk_s3::primitives::ByteStream;
 use aws_sdk_s3::types::ServerSideEncryptionByDefault as Encryption;
-use tempfile::TempPath;
 use towpath_core::assembly::{FileAsset, Packaging, Target};
 use towpath_core::task::{Fault, Progress, Report, Success, Task};
-use towpath_engine::archive::{Kind, Stack, Writer};
 
 use super::bootstrap::{self, Entered};
 use crate::fault::{self, Call};
-use crate::staging::{disk_fault, scratch_file};
 use crate::steps::Services;
-use crate::steps::input::{self, Files, damaged};
+use crate::steps::input::{self, Files};
 
 /// A failed bundling can leave an empty zip under the asset's key, where it would stay for ever.
 const EMPTY_ZIP_BYTES: i64 = 22;
@@ -79,7 +74,7 @@ impl<'a> Destination<'a> {
         let (path, packaging) = (self.asset.path.clone(), self.asset.packaging);
         let packed = files.with(move |mut files| match packaging {
             Packaging::File => input::extract(&mut files, &path),
-            Packaging::Zip => zip_folder(files, &path),
+            Packaging::Zip => input::zip_folder(files, &path),
         });
         let packed = packed.await?;
         self.upload(input::stream(&packed).await?).await
@@ -112,48 +107,6 @@ impl<'a> Destination<'a> {
             }
             Err(error) if fault::is_missing(&error) || fault::is_denied(&error) => Ok(None),
             Err(error) => Err(self.call("s3:GetEncryptionConfiguration").fault(&error)),
-        }
-    }
-}
-
-/// As CDK packs one: dotfiles in, modes kept, links followed.
-fn zip_folder(mut files: Stack, folder: &str) -> Result<TempPath, Fault> {
-    let zip = scratch_file()?;
-    let contents = input::files_under(&files, folder)?;
-    let inside = format!("{}/", files.get(folder).map_or(folder, |entry| &entry.name));
-    if !files.entries().any(|entry| entry.name.starts_with(&inside) && matches!(entry.kind, Kind::Link { .. })) {
-        // Nothing needs compressing again.
-        return files.enter(folder).and_then(|mut folder| folder.write(&zip)).map(|()| zip).map_err(damaged);
-    }
-    let mut writer = Writer::create(&zip).map_err(damaged)?;
-    for (path, file) in contents {
-        let copy = input::extract(&mut files, &file.name)?;
-        writer.file(&path, file.mode, file.size, File::open(&copy).map_err(disk_fault)?).map_err(damaged)?;
-    }
-    writer.finish().map(|()| zip).map_err(damaged)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_zipped_folder_keeps_modes_and_dotfiles_and_holds_no_links() {
-        for has_link in [false, true] {
-            let input = scratch_file().unwrap();
-            let mut writer = Writer::create(&input).unwrap();
-            writer.bytes("out/asset/.env", 0o644, b"a").unwrap();
-            writer.bytes("out/real.sh", 0o755, b"run").unwrap();
-            match has_link {
-                true => writer.link("out/asset/run.sh", "../real.sh").unwrap(),
-                false => writer.bytes("out/asset/run.sh", 0o755, b"run").unwrap(),
-            }
-            writer.finish().unwrap();
-            let zip = zip_folder(Stack::open([&input]).unwrap(), "./out/asset").unwrap();
-            let packed = Stack::open([&zip]).unwrap();
-            let entries: Vec<_> =
-                packed.entries().map(|it| (&*it.name, it.mode, it.size, it.kind == Kind::File)).collect();
-            assert_eq!(entries, [(".env", 0o644, 1, true), ("run.sh", 0o755, 3, true)]);
         }
     }
 }

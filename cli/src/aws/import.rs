@@ -1,0 +1,33 @@
+//! What `import` reads from AWS, with the caller's own credentials.
+
+use towpath_aws::import::{self, Deployed};
+use towpath_aws::roles::load_config;
+use towpath_import::Options;
+
+use crate::error::CliError;
+
+/// One name may be built from another, as an export's is from a nested stack's output.
+const MOST_ROUNDS: usize = 5;
+
+pub async fn pipeline(name: &str) -> Result<Vec<u8>, CliError> {
+    Ok(import::pipeline(&load_config().await, name).await?)
+}
+
+pub async fn template(stack: &str) -> Result<Vec<u8>, CliError> {
+    Ok(import::template(&load_config().await, stack).await?)
+}
+
+/// Gives `options` what the stack knows. Exports and nested stacks are read only if the pipeline uses them.
+pub async fn complete(stack: &str, definition: &[u8], options: &mut Options) -> Result<(), CliError> {
+    let mut deployed = Deployed::read(&load_config().await, stack).await?;
+    for _ in 0..MOST_ROUNDS {
+        options.deployed = deployed.values.clone();
+        // A fault in the file is for the caller to report.
+        let wanted = towpath_import::import(definition, options).map(|imported| imported.wanted).unwrap_or_default();
+        if !deployed.look_for(&wanted).await? {
+            break;
+        }
+    }
+    options.deployed = deployed.values;
+    Ok(())
+}

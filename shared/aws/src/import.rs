@@ -1,0 +1,150 @@
+//! Reads an existing pipeline, or the stack that made it, for `towpath import`. Nothing is changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::error::Error;
+use std::sync::{Arc, OnceLock};
+
+use aws_config::SdkConfig;
+use aws_sdk_cloudformation::Client;
+use aws_sdk_cloudformation::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_cloudformation::types::{Stack, TemplateStage};
+use aws_sdk_codepipeline::config::interceptors::AfterDeserializationInterceptorContextRef;
+use aws_sdk_codepipeline::config::{ConfigBag, Intercept, RuntimeComponents};
+use aws_sdk_codepipeline::error::BoxError;
+use towpath_core::state::ErrorReason;
+use towpath_core::task::Fault;
+
+use crate::fault::Call;
+
+/// What CloudFormation shows of a parameter with `NoEcho`.
+const HIDDEN: &str = "****";
+const CHECK_THE_NAME: &str = "check its name, and the account and region of your credentials";
+
+/// Keeps a reply as it came, so that a key which this SDK has not heard of is still reported.
+#[derive(Debug, Clone, Default)]
+struct KeepBody(Arc<OnceLock<Vec<u8>>>);
+
+impl Intercept for KeepBody {
+    fn name(&self) -> &'static str {
+        "KeepBody"
+    }
+
+    fn read_after_deserialization(
+        &self,
+        context: &AfterDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        if let Some(body) = context.response().body().bytes().filter(|_| context.response().status().is_success()) {
+            self.0.get_or_init(|| body.to_vec());
+        }
+        Ok(())
+    }
+}
+
+fn with_region(config: &SdkConfig) -> Result<&SdkConfig, Fault> {
+    config
+        .region()
+        .map(|_| config)
+        .ok_or_else(|| Fault::error(ErrorReason::NeedsRepair, "no AWS region is set; set AWS_REGION"))
+}
+
+fn fault<E: ProvideErrorMetadata + Error + 'static>(
+    action: &str,
+    resource: String,
+) -> impl FnOnce(SdkError<E>) -> Fault {
+    let call = Call::new(action, resource).if_missing(CHECK_THE_NAME).if_denied("allow yourself that action");
+    move |error| call.fault(&error)
+}
+
+/// What `aws codepipeline get-pipeline` prints.
+pub async fn pipeline(config: &SdkConfig, name: &str) -> Result<Vec<u8>, Fault> {
+    let (client, body) = (aws_sdk_codepipeline::Client::new(with_region(config)?), KeepBody::default());
+    let request = client.get_pipeline().name(name).customize().interceptor(body.clone());
+    request.send().await.map_err(fault("codepipeline:GetPipeline", format!("CodePipeline {name}")))?;
+    body.0.get().cloned().ok_or_else(|| Fault::unreachable("CodePipeline's reply is empty"))
+}
+
+/// With its transforms and includes applied.
+pub async fn template(config: &SdkConfig, stack: &str) -> Result<Vec<u8>, Fault> {
+    let request = Client::new(with_region(config)?).get_template().stack_name(stack);
+    let reply = request.template_stage(TemplateStage::Processed).send().await;
+    let reply = reply.map_err(fault("cloudformation:GetTemplate", format!("stack {stack}")))?;
+    Ok(reply.template_body.unwrap_or_default().into_bytes())
+}
+
+/// The values that a stack's template refers to.
+pub struct Deployed {
+    client: Client,
+    /// By the name of a parameter, a resource, `Nested.Outputs.Key` or an export.
+    pub values: BTreeMap<String, String>,
+    /// Those not read yet, by logical id.
+    nested: BTreeMap<String, String>,
+    has_exports: bool,
+}
+
+impl Deployed {
+    pub async fn read(config: &SdkConfig, name: &str) -> Result<Deployed, Fault> {
+        let client = Client::new(with_region(config)?);
+        let mut deployed = Deployed { client, values: BTreeMap::new(), nested: BTreeMap::new(), has_exports: false };
+        let stack = deployed.describe(name).await?;
+        let id = stack.stack_id().unwrap_or_default();
+        let of_id = ["AWS::Partition", "", "AWS::Region", "AWS::AccountId"].into_iter().zip(id.split(':').skip(1));
+        let own = [("AWS::StackId", id), ("AWS::StackName", stack.stack_name().unwrap_or(name))];
+        let parameters = stack.parameters().iter().filter_map(|parameter| {
+            Some((parameter.parameter_key()?, parameter.resolved_value().or(parameter.parameter_value())?))
+        });
+        let known = of_id.chain(own).chain(parameters).filter(|(key, value)| !key.is_empty() && *value != HIDDEN);
+        deployed.values.extend(known.map(|(key, value)| (key.to_owned(), value.to_owned())));
+
+        let resources = deployed.client.list_stack_resources().stack_name(name).into_paginator().items().send();
+        let resources = resources.try_collect().await;
+        for resource in resources.map_err(fault("cloudformation:ListStackResources", format!("stack {name}")))? {
+            let Some((id, physical)) = resource.logical_resource_id.zip(resource.physical_resource_id) else {
+                continue;
+            };
+            match resource.resource_type.as_deref() {
+                Some("AWS::CloudFormation::Stack") => drop(deployed.nested.insert(id.clone(), physical.clone())),
+                // Its id is its ARN, which ends in its name.
+                Some("AWS::ECS::Service") => {
+                    let name = physical.rsplit('/').next().unwrap_or_default();
+                    deployed.values.insert(format!("{id}.Name"), name.to_owned());
+                }
+                _ => {}
+            }
+            deployed.values.insert(id, physical);
+        }
+        Ok(deployed)
+    }
+
+    async fn describe(&self, name: &str) -> Result<Stack, Fault> {
+        let (action, resource) = ("cloudformation:DescribeStacks", format!("stack {name}"));
+        let missing = Call::new(action, &resource).if_missing(CHECK_THE_NAME).missing();
+        match self.client.describe_stacks().stack_name(name).send().await {
+            Err(error) if error.message().is_some_and(|said| said.contains("does not exist")) => Err(missing),
+            reply => reply.map_err(fault(action, resource))?.stacks.unwrap_or_default().pop().ok_or(missing),
+        }
+    }
+
+    /// Looks among nested stacks' outputs and the region's exports. True if it found any of these.
+    pub async fn look_for(&mut self, wanted: &BTreeSet<String>) -> Result<bool, Fault> {
+        let before = self.values.len();
+        for (id, _) in wanted.iter().filter_map(|name| name.split_once(".Outputs.")) {
+            let Some(nested) = self.nested.remove(id) else { continue };
+            let outputs = self.describe(&nested).await?.outputs.unwrap_or_default().into_iter();
+            self.values
+                .extend(outputs.filter_map(|it| Some((format!("{id}.Outputs.{}", it.output_key?), it.output_value?))));
+        }
+        // An export's name has no dot.
+        if !self.has_exports && wanted.iter().any(|name| !name.contains('.')) {
+            self.has_exports = true;
+            let exports = self.client.list_exports().into_paginator().items().send().try_collect().await;
+            for export in exports.map_err(fault("cloudformation:ListExports", "the region's exports".to_owned()))? {
+                if let Some((name, value)) = export.name.zip(export.value) {
+                    self.values.entry(name).or_insert(value);
+                }
+            }
+        }
+        Ok(self.values.len() > before)
+    }
+}

@@ -1,0 +1,148 @@
+//! Which pipeline a file holds, in whichever form it was saved.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use towpath_core::diagnostic::{Diagnostic, Place};
+use towpath_core::text::some_of;
+use towpath_core::yaml::{self, Entry, Node, quote};
+
+use crate::template::{self, Project, Template};
+use crate::{Options, unknown};
+
+const PIPELINE: &str = "AWS::CodePipeline::Pipeline";
+const WHAT_TO_GIVE: &str = "give the output of `aws codepipeline get-pipeline`, or a CloudFormation template with an AWS::CodePipeline::Pipeline";
+pub const COPY_AGAIN: &str = "the file may be cut short; fetch or save it again";
+
+pub struct Found {
+    /// The API's `pipeline`, or a resource's `Properties`, with nothing left to work out.
+    pub declaration: Node,
+    /// Its logical id, in a template.
+    pub id: Option<String>,
+    pub arn: Option<String>,
+    /// The ARNs of the roles that the template makes itself.
+    pub own_roles: BTreeSet<String>,
+    /// The template's CodeBuild projects, by name.
+    pub projects: BTreeMap<String, Project>,
+    /// The keys of [`Options::parameters`] that the template has or asked for.
+    pub asked: BTreeSet<String>,
+    pub notes: Vec<String>,
+}
+
+pub fn pipeline(bytes: &[u8], options: &Options) -> Result<Found, Diagnostic> {
+    let (mut root, mut is_json, mut notes) = parse(bytes)?;
+    // What `aws cloudformation get-template` prints.
+    if let Some(body) = root.get("TemplateBody").cloned() {
+        (root, is_json, notes) = body.text().map_or(Ok((body.clone(), true, notes)), |text| parse(text.as_bytes()))?;
+    }
+    let mut found = match root.get("Resources") {
+        Some(resources) => in_template(&root, resources, is_json, options)?,
+        None => in_reply(&root, options)?,
+    };
+    found.notes.extend(notes);
+    Ok(found)
+}
+
+fn parse(bytes: &[u8]) -> Result<(Node, bool, Vec<String>), Diagnostic> {
+    let text = yaml::decode(bytes)?;
+    let is_json = text.trim_start().starts_with('{');
+    if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&text)
+        && is_json
+        && error.is_eof()
+    {
+        let place = Place { line: error.line().max(1) as u32, column: error.column().max(1) as u32 };
+        return Err(Diagnostic::error(place, "the file is cut short: its JSON never ends", "fetch or save it again"));
+    }
+    let document = yaml::parse(bytes).map_err(|fault| {
+        let is_at_end = fault.place.line as usize >= text.trim_end().lines().count();
+        let suggestion = if is_at_end { format!("{COPY_AGAIN}, or {}", fault.suggestion) } else { fault.suggestion };
+        Diagnostic { suggestion, ..fault }
+    })?;
+    let losses = document.losses().into_iter().take(20);
+    let notes = losses.map(|loss| format!("line {}: {}; only one of the two is read", loss.place.line, loss.cause));
+    Ok((document.root.clone(), is_json, notes.collect()))
+}
+
+fn no_pipeline(why: &str, advice: &str) -> Diagnostic {
+    Diagnostic::error(Place::START, format!("the file holds no pipeline{why}"), advice)
+}
+
+fn in_reply(root: &Node, options: &Options) -> Result<Found, Diagnostic> {
+    let declaration = root.get("pipeline").or(root.get("Pipeline")).unwrap_or(root);
+    let stages = declaration.get("stages").or(declaration.get("Stages"));
+    if stages.is_some_and(|stages| stages.map().is_some()) && root.get("version").is_some() {
+        return Err(no_pipeline(" of CodePipeline's: it is a towpath file already", "`towpath check` reads it"));
+    }
+    if stages.is_none() {
+        let begins_one =
+            ["AWSTemplateFormatVersion", "Parameters", "pipeline"].iter().any(|key| root.get(key).is_some());
+        let why = if root.is_null() { ": it is empty" } else { "" };
+        return Err(no_pipeline(why, if begins_one { COPY_AGAIN } else { WHAT_TO_GIVE }));
+    }
+    let name = declaration.get("name").and_then(Node::text).unwrap_or_default();
+    if let Some(wanted) = options.name.as_deref().filter(|wanted| *wanted != name) {
+        return Err(no_pipeline(&format!(" named {}", quote(wanted)), &format!("its only one is {}", quote(name))));
+    }
+    Ok(Found {
+        declaration: template::as_it_is(declaration),
+        id: None,
+        arn: root.get("metadata").and_then(|data| data.get("pipelineArn")?.text()).map(unknown::defuse),
+        own_roles: BTreeSet::new(),
+        projects: BTreeMap::new(),
+        asked: BTreeSet::new(),
+        notes: Vec::new(),
+    })
+}
+
+fn in_template(root: &Node, resources: &Node, is_json: bool, options: &Options) -> Result<Found, Diagnostic> {
+    let all = resources.map().unwrap_or_default();
+    let pipelines: Vec<&Entry> = all.iter().filter(|entry| template::type_of(&entry.value) == PIPELINE).collect();
+    let mut template = Template::new(root, options)?;
+    let (chosen, mut notes) = choose(&pipelines, &mut template, options)?;
+    let Some(properties) = chosen.value.get("Properties").filter(|node| node.map().is_some()) else {
+        return Err(Diagnostic::error(chosen.place, format!("{} has no `Properties`", quote(&chosen.key)), COPY_AGAIN));
+    };
+    if !template.is_made(&chosen.value)? {
+        notes.push(format!("with these parameters, the template's `Condition` would not make {}", quote(&chosen.key)));
+    }
+    let declaration = template.value(properties)?;
+    // YAML that is cut between two lines is still YAML. Only what CloudFormation would miss gives it away.
+    if !is_json {
+        let ends_here =
+            all.last() == Some(chosen) && root.map().and_then(<[_]>::last).is_some_and(|e| &*e.key == "Resources");
+        let has = |key: &str| properties.get(key).is_some();
+        if ends_here && !(has("RoleArn") && (has("ArtifactStore") || has("ArtifactStores"))) {
+            let cause = format!("the file ends before {} has its `RoleArn` and `ArtifactStore`", quote(&chosen.key));
+            return Err(Diagnostic::error(chosen.place, cause, COPY_AGAIN));
+        }
+        if let Some((name, place)) = template.dangling.take().filter(|_| root.get("Transform").is_none()) {
+            return Err(Diagnostic::error(place, format!("the template has no {}", quote(&name)), COPY_AGAIN));
+        }
+    }
+    notes.append(&mut template.notes());
+    let projects = template.projects();
+    let (own_roles, asked) = (template.own_roles, template.asked);
+    Ok(Found { declaration, id: Some(chosen.key.to_string()), arn: None, own_roles, projects, asked, notes })
+}
+
+fn choose<'a>(
+    pipelines: &[&'a Entry],
+    template: &mut Template,
+    options: &Options,
+) -> Result<(&'a Entry, Vec<String>), Diagnostic> {
+    let ids: Vec<String> = pipelines.iter().map(|entry| quote(&entry.key)).collect();
+    let Some(&first) = pipelines.first() else {
+        let advice = "it may be cut short, or the pipeline may be in a nested stack's template";
+        return Err(no_pipeline(&format!(": no resource is an {PIPELINE}"), advice));
+    };
+    let Some(wanted) = options.name.as_deref() else {
+        let chosen =
+            pipelines.iter().copied().find(|entry| template.is_made(&entry.value).unwrap_or(true)).unwrap_or(first);
+        let note =
+            format!("the file holds {}; this is {}, and --name picks another", some_of(&ids, 20), quote(&chosen.key));
+        return Ok((chosen, Vec::from_iter((pipelines.len() > 1).then_some(note))));
+    };
+    let by_id = pipelines.iter().find(|entry| &*entry.key == wanted);
+    let by_name = || pipelines.iter().find(|entry| template.name_of(&entry.key).is_ok_and(|name| name == wanted));
+    let none = || no_pipeline(&format!(" named {}", quote(wanted)), &format!("it has {}", some_of(&ids, 20)));
+    Ok((by_id.or_else(by_name).ok_or_else(none)?, Vec::new()))
+}

@@ -1,0 +1,68 @@
+//! CodePipeline's names, made fit for a pipeline file.
+
+use std::collections::{HashMap, HashSet};
+
+use towpath_core::definition::NAME_LENGTH;
+
+use crate::unknown;
+
+/// Leaves room for a number.
+const LONGEST: usize = NAME_LENGTH - 5;
+
+/// `otherwise` stands in if nothing of `text` is fit.
+pub fn fit(text: &str, otherwise: &str) -> String {
+    if towpath_core::definition::is_name(text) {
+        return text.to_owned();
+    }
+    let text = unknown::show(text);
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    let name: String = words.collect::<Vec<_>>().join("-").chars().take(NAME_LENGTH).collect();
+    if name.is_empty() { otherwise.to_owned() } else { name }
+}
+
+/// Buildspecs and functions know an artifact by its name, which may be longer than a step's.
+pub fn artifact(name: &str) -> String {
+    let is_fit = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    if is_fit { name.to_owned() } else { fit(name, "artifact") }
+}
+
+/// The name of a variable that stands for these words.
+pub fn variable(text: &str) -> String {
+    let name = fit(text, "VALUE").replace('-', "_").to_ascii_uppercase();
+    if name.starts_with(|c: char| c.is_ascii_digit()) || name.starts_with("TOWPATH_") {
+        format!("_{name}")
+    } else {
+        name
+    }
+}
+
+/// The words that all of these names have, as `Deploy` of `Dev-Deploy` and `Prod-Deploy`.
+pub fn common(names: &[&str]) -> Option<String> {
+    let words = |name: &str| name.split(['-', '_']).map(str::to_owned).collect::<Vec<_>>();
+    let mut shared = words(names.first()?);
+    for name in names {
+        let own = words(name);
+        shared.retain(|word| !word.is_empty() && own.contains(word));
+    }
+    (!shared.is_empty()).then(|| shared.join("-"))
+}
+
+/// Names that must differ in more than case.
+#[derive(Default)]
+pub struct Unique {
+    taken: HashSet<String>,
+    counts: HashMap<String, usize>,
+}
+
+impl Unique {
+    /// `name` is fit. A repeat gets a number after `joint`.
+    pub fn take(&mut self, name: &str, joint: char) -> String {
+        let mut free: String = name.chars().take(NAME_LENGTH).collect();
+        while !self.taken.insert(free.to_ascii_lowercase()) {
+            let count = self.counts.entry(name.to_ascii_lowercase()).or_insert(1);
+            *count += 1;
+            free = format!("{}{joint}{count}", name.chars().take(LONGEST).collect::<String>());
+        }
+        free
+    }
+}

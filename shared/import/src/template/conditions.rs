@@ -1,0 +1,112 @@
+//! `Conditions`, and `Fn::If`.
+
+use towpath_core::diagnostic::Place;
+use towpath_core::yaml::{Entry, Node, Value, quote};
+
+use super::{Template, Worked, call, list, map, text};
+use crate::unknown;
+
+/// The key that a mapping gets when it is not certain to be there. Its value marks what would decide that.
+pub const UNDECIDED: &str = "Fn::If";
+
+/// `Err` holds the mark of what is not known.
+pub(super) type Truth = Result<bool, String>;
+
+/// The mark of what would decide whether some part of this is there.
+pub fn undecided(node: &Node) -> Option<&str> {
+    let within = node.list().unwrap_or_default().iter().chain(node.map().unwrap_or_default().iter().map(|e| &e.value));
+    node.get(UNDECIDED).and_then(Node::text).or_else(|| within.filter_map(undecided).next())
+}
+
+impl Template<'_> {
+    /// False only if the resource's `Condition` is known to be.
+    pub fn is_made(&mut self, resource: &Node) -> Worked<bool> {
+        let Some(node) = resource.get("Condition") else { return Ok(true) };
+        Ok(self.condition(node.text().unwrap_or_default(), node.place)? != Ok(false))
+    }
+
+    fn condition(&mut self, name: &str, place: Place) -> Worked<Truth> {
+        if let Some(truth) = self.conditions.get(name) {
+            return Ok(truth.clone());
+        }
+        let Some(node) = self.declaration("Conditions", name) else {
+            self.dangling.get_or_insert((name.to_owned(), place));
+            return Ok(Err(unknown::mark(&format!("{}condition {name}", unknown::BY_HAND))));
+        };
+        let outer = std::mem::replace(&mut self.in_condition, true);
+        let truth = self.truth(node);
+        self.in_condition = outer;
+        let truth = truth?;
+        self.conditions.insert(name.to_owned(), truth.clone());
+        Ok(truth)
+    }
+
+    fn truth(&mut self, node: &Node) -> Worked<Truth> {
+        self.deeper(node.place, |template| {
+            let (name, argument) = call(node).unwrap_or(("", node.clone()));
+            match (name, argument.list().unwrap_or_default()) {
+                ("Condition", _) => template.condition(argument.text().unwrap_or_default(), node.place),
+                ("Not", [inner]) => Ok(template.truth(inner)?.map(|truth| !truth)),
+                ("And" | "Or", items) => {
+                    let all = items.iter().map(|item| template.truth(item)).collect::<Worked<Vec<_>>>()?;
+                    let decisive = name == "Or";
+                    let open = all.iter().find(|truth| truth.is_err()).cloned();
+                    Ok(if all.contains(&Ok(decisive)) { Ok(decisive) } else { open.unwrap_or(Ok(!decisive)) })
+                }
+                ("Equals", [left, right]) => {
+                    let (left, right) = (template.value(left)?, template.value(right)?);
+                    Ok(are_equal(&left, &right))
+                }
+                _ => Ok(are_equal(&template.value(node)?, &text(node.place, "true"))),
+            }
+        })
+    }
+
+    pub(super) fn choice(&mut self, name: &str, yes: &Node, no: &Node, place: Place) -> Worked {
+        let mark = match self.condition(name, place)? {
+            Ok(truth) => {
+                let (taken, other) = if truth { (yes, no) } else { (no, yes) };
+                self.note_left_out(other, &format!("condition {} is {truth}", quote(name)));
+                return self.value(taken);
+            }
+            Err(mark) => mark,
+        };
+        let first = self.value(yes)?;
+        if first.is_null() {
+            return Ok(doubted(&self.value(no)?, &mark));
+        }
+        self.note_left_out(no, &format!("condition {} cannot be decided", quote(name)));
+        Ok(doubted(&first, &mark))
+    }
+
+    fn note_left_out(&mut self, branch: &Node, why: &str) {
+        for item in branch.list().unwrap_or(std::slice::from_ref(branch)) {
+            let sorts = [("Actions", "stage"), ("ActionTypeId", "action")];
+            if let Some((_, sort)) = sorts.iter().find(|(key, _)| item.get(key).is_some()) {
+                let name = item.get("Name").and_then(Node::text).map_or(format!("on line {}", item.place.line), quote);
+                self.left_out.push(format!("{why}, so the {sort} {name} is left out"));
+            }
+        }
+    }
+}
+
+fn are_equal(left: &Node, right: &Node) -> Truth {
+    let [left, right] = [left, right].map(|side| side.to_json().to_string());
+    match unknown::names(&left).chain(unknown::names(&right)).next() {
+        Some(name) if left != right => Err(unknown::mark(&name)),
+        _ => Ok(left == right),
+    }
+}
+
+/// A stage or an action that may be there is kept, with a mark: leaving out an approval would be worse.
+fn doubted(node: &Node, mark: &str) -> Node {
+    match &node.value {
+        Value::Scalar(..) if node.is_null() => node.clone(),
+        Value::Scalar(..) => text(node.place, mark),
+        Value::List(items) => list(node.place, items.iter().map(|item| doubted(item, mark)).collect()),
+        Value::Map(entries) => {
+            let entry = Entry { key: UNDECIDED.into(), place: node.place, value: text(node.place, mark) };
+            map(node.place, entries.iter().filter(|own| own.key != entry.key).chain([&entry]).cloned().collect())
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The functions that build text and lists.
+
+use towpath_core::diagnostic::Place;
+use towpath_core::yaml::Node;
+
+use super::{NODE_BYTES, Template, Worked, list, text};
+use crate::unknown;
+
+/// Stands for all of a result that depends on the unknown parts of these.
+fn first_unknown<'n>(nodes: impl IntoIterator<Item = &'n Node>, place: Place) -> Option<Node> {
+    let name = nodes.into_iter().find_map(|node| unknown::names(node.text()?).next())?;
+    Some(text(place, unknown::mark(&name)))
+}
+
+impl Template<'_> {
+    pub(super) fn function(&mut self, name: &str, argument: &Node, place: Place) -> Worked {
+        let result = match (name, argument.list().unwrap_or_default()) {
+            ("If", [condition, yes, no]) => Some(self.choice(condition.text().unwrap_or_default(), yes, no, place)?),
+            ("Sub", []) => self.substitute(argument, None)?,
+            ("Sub", [pattern]) => self.substitute(pattern, None)?,
+            ("Sub", [pattern, variables]) => self.substitute(pattern, Some(variables))?,
+            ("FindInMap", [table, first, second, rest @ ..]) => {
+                self.find_in_map([table, first, second], rest, place)?
+            }
+            _ => {
+                let argument = self.value(argument)?;
+                self.of_values(name, &argument, place)?
+            }
+        };
+        let by_hand = || text(place, unknown::mark(&format!("{}Fn::{name} on line {}", unknown::BY_HAND, place.line)));
+        Ok(result.unwrap_or_else(by_hand))
+    }
+
+    /// `None` for a function that is not known, or not called as it should be.
+    fn of_values(&mut self, name: &str, argument: &Node, place: Place) -> Worked<Option<Node>> {
+        let items = argument.list().unwrap_or_default();
+        let texts: Vec<&str> = items.iter().filter_map(Node::text).collect();
+        if let Some(mark) = first_unknown(items.iter().chain([argument]), place) {
+            return Ok(Some(mark));
+        }
+        Ok(match (name, argument.text(), &texts[..], items) {
+            ("Ref", Some(name), ..) => Some(self.reference(name, place)?),
+            ("GetAtt", Some(path), ..) => Some(self.attribute(path, place)?),
+            ("GetAtt", None, [_, _, ..], _) => Some(self.attribute(&texts.join("."), place)?),
+            ("ImportValue", Some(export), ..) => Some(text(place, self.given_or_unknown(export))),
+            ("ToJsonString", ..) => Some(text(place, argument.to_json().to_string())),
+            ("Length", None, ..) => Some(text(place, items.len().to_string())),
+            ("Join", _, [joint], [_, parts]) => {
+                let parts = parts.list().and_then(|parts| parts.iter().map(Node::text).collect::<Option<Vec<_>>>());
+                self.afford(joint.len().saturating_mul(parts.as_ref().map_or(0, Vec::len)), place)?;
+                parts.map(|parts| text(place, parts.join(joint)))
+            }
+            ("Split", _, [joint, whole], _) if !joint.is_empty() => {
+                self.afford(whole.matches(joint).count() * NODE_BYTES + whole.len(), place)?;
+                Some(list(place, whole.split(joint).map(|part| text(place, part)).collect()))
+            }
+            ("Select", _, [index], [_, from]) => {
+                index.trim().parse::<usize>().ok().and_then(|index| from.list()?.get(index).cloned())
+            }
+            _ => None,
+        })
+    }
+
+    fn substitute(&mut self, pattern: &Node, variables: Option<&Node>) -> Worked<Option<Node>> {
+        let (place, pattern) = (pattern.place, self.value(pattern)?);
+        let Some(mut rest) = pattern.text() else { return Ok(None) };
+        let mut result = String::new();
+        while let Some((before, (name, after))) =
+            rest.split_once("${").and_then(|(before, inner)| Some((before, inner.split_once('}')?)))
+        {
+            let value = match (name.strip_prefix('!'), variables.and_then(|variables| variables.get(name))) {
+                (Some(literal), _) => text(place, format!("${{{literal}}}")),
+                // No name holds a brace, so this is some other tool's `${{`.
+                _ if name.starts_with('{') => text(place, format!("${{{name}}}")),
+                (_, Some(own)) => self.value(own)?,
+                _ if name.contains('.') => self.attribute(name.trim(), place)?,
+                _ => self.reference(name.trim(), place)?,
+            };
+            let Some(value) = value.text().or(value.is_null().then_some("")) else { return Ok(None) };
+            self.afford(NODE_BYTES + value.len(), place)?;
+            result.extend([before, value]);
+            rest = after;
+        }
+        Ok(Some(text(place, result + rest)))
+    }
+
+    fn find_in_map(&mut self, path: [&Node; 3], rest: &[Node], place: Place) -> Worked<Option<Node>> {
+        let path = path.into_iter().map(|key| self.value(key)).collect::<Worked<Vec<_>>>()?;
+        if let Some(mark) = first_unknown(&path, place) {
+            return Ok(Some(mark));
+        }
+        let key = |at: usize| path[at].text().unwrap_or_default();
+        let found = self.declaration("Mappings", key(0)).and_then(|table| table.get(key(1))?.get(key(2)));
+        found.or_else(|| rest.first()?.get("DefaultValue")).map(|node| self.value(node)).transpose()
+    }
+}

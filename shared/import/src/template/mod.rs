@@ -1,0 +1,173 @@
+//! Works out a CloudFormation template's functions, as far as the file and the user's values allow.
+
+mod conditions;
+mod functions;
+mod references;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use towpath_core::diagnostic::{Diagnostic, Place};
+use towpath_core::text::some_of;
+use towpath_core::yaml::{Entry, Node, Style, Value, quote};
+
+use self::conditions::Truth;
+pub use self::conditions::{UNDECIDED, undecided};
+pub use self::references::Project;
+use crate::{Options, unknown};
+
+/// Names may refer to one another in a circle, or double in size at each turn.
+const DEEPEST: usize = 100;
+const MOST_BYTES: usize = 16 << 20;
+const NODE_BYTES: usize = 64;
+
+type Worked<T = Node> = Result<T, Diagnostic>;
+
+pub struct Template<'a> {
+    options: &'a Options,
+    /// By section and name.
+    declared: BTreeMap<(&'a str, &'a str), &'a Node>,
+    conditions: BTreeMap<String, Truth>,
+    /// Within a condition even a secret may be looked at, since only its truth comes out.
+    in_condition: bool,
+    depth: usize,
+    bytes: usize,
+    defaulted: BTreeSet<String>,
+    left_out: Vec<String>,
+    /// The first name that is used and not declared.
+    pub dangling: Option<(String, Place)>,
+    pub own_roles: BTreeSet<String>,
+    pub asked: BTreeSet<String>,
+}
+
+pub fn type_of(declaration: &Node) -> &str {
+    declaration.get("Type").and_then(Node::text).unwrap_or_default()
+}
+
+fn text(place: Place, text: impl AsRef<str>) -> Node {
+    Node { place, tag: None, value: Value::Scalar(text.as_ref().into(), Style::Quoted) }
+}
+
+fn list(place: Place, items: Vec<Node>) -> Node {
+    Node { place, tag: None, value: Value::List(items.into()) }
+}
+
+fn map(place: Place, entries: Vec<Entry>) -> Node {
+    Node { place, tag: None, value: Value::Map(entries.into()) }
+}
+
+/// A tree that has no functions, made as safe to read as one that is worked out.
+pub fn as_it_is(node: &Node) -> Node {
+    match &node.value {
+        Value::Scalar(..) => node.text().map_or(Node::null(node.place), |own| text(node.place, unknown::defuse(own))),
+        Value::List(items) => list(node.place, items.iter().map(as_it_is).collect()),
+        Value::Map(entries) => map(
+            node.place,
+            entries.iter().map(|entry| Entry { value: as_it_is(&entry.value), ..entry.clone() }).collect(),
+        ),
+    }
+}
+
+/// The function that a node calls, by its short name, and the argument.
+fn call(node: &Node) -> Option<(&str, Node)> {
+    if let Some(tag) = node.tag.as_deref().filter(|tag| tag.len() > 1 && !tag.starts_with("!!")) {
+        return Some((tag.trim_start_matches('!'), Node { tag: None, ..node.clone() }));
+    }
+    let [Entry { key, value, .. }] = node.map()? else { return None };
+    let name = key.strip_prefix("Fn::").or(matches!(&**key, "Ref" | "Condition").then_some(&**key))?;
+    Some((name, value.clone()))
+}
+
+impl<'a> Template<'a> {
+    pub fn new(root: &'a Node, options: &'a Options) -> Worked<Template<'a>> {
+        let sections = root.map().unwrap_or_default().iter();
+        let declared = sections.flat_map(|section| {
+            section.value.map().unwrap_or_default().iter().map(|entry| ((&*section.key, &*entry.key), &entry.value))
+        });
+        let mut template = Template {
+            options,
+            declared: declared.collect(),
+            conditions: BTreeMap::new(),
+            in_condition: false,
+            depth: 0,
+            bytes: 0,
+            defaulted: BTreeSet::new(),
+            left_out: Vec::new(),
+            dangling: None,
+            own_roles: BTreeSet::new(),
+            asked: BTreeSet::new(),
+        };
+        template.check_parameters()?;
+        Ok(template)
+    }
+
+    fn declaration(&self, section: &str, name: &str) -> Option<&'a Node> {
+        self.declared.get(&(section, name)).copied()
+    }
+
+    fn given(&mut self, name: &str) -> Option<String> {
+        self.asked.insert(name.to_owned());
+        self.options.parameters.get(name).or(self.options.deployed.get(name)).map(|value| unknown::defuse(value))
+    }
+
+    fn given_or_unknown(&mut self, name: &str) -> String {
+        self.given(name).unwrap_or_else(|| unknown::mark(name))
+    }
+
+    /// `AWS::NoValue` comes out as null, and is left out of lists and mappings.
+    pub fn value(&mut self, node: &Node) -> Worked {
+        let value = self.deeper(node.place, |template| template.unchecked_value(node))?;
+        self.afford(NODE_BYTES + value.text().map_or(0, str::len), node.place)?;
+        Ok(value)
+    }
+
+    fn unchecked_value(&mut self, node: &Node) -> Worked {
+        if let Some((name, argument)) = call(node) {
+            return self.function(name, &argument, node.place);
+        }
+        match &node.value {
+            Value::Scalar(..) => Ok(match (node.bare(), node.text()) {
+                (Some(word @ ("True" | "TRUE" | "False" | "FALSE")), _) => text(node.place, word.to_ascii_lowercase()),
+                (_, Some(own)) => text(node.place, unknown::defuse(own)),
+                (_, None) => Node::null(node.place),
+            }),
+            Value::List(items) => {
+                let items = items.iter().map(|item| self.value(item)).collect::<Worked<Vec<_>>>()?;
+                Ok(list(node.place, items.into_iter().filter(|item| !item.is_null()).collect()))
+            }
+            Value::Map(entries) => {
+                let entries =
+                    entries.iter().map(|entry| Ok(Entry { value: self.value(&entry.value)?, ..entry.clone() }));
+                let entries = entries.collect::<Worked<Vec<_>>>()?;
+                Ok(map(node.place, entries.into_iter().filter(|entry| !entry.value.is_null()).collect()))
+            }
+        }
+    }
+
+    fn deeper<T>(&mut self, place: Place, work: impl FnOnce(&mut Self) -> Worked<T>) -> Worked<T> {
+        if self.depth == DEEPEST {
+            let cause = format!("the template's functions nest deeper than the limit of {DEEPEST}");
+            return Err(Diagnostic::error(place, cause, "look for names or conditions that refer to one another"));
+        }
+        self.depth += 1;
+        let result = work(self);
+        self.depth -= 1;
+        result
+    }
+
+    fn afford(&mut self, bytes: usize, place: Place) -> Worked<()> {
+        self.bytes = self.bytes.saturating_add(bytes);
+        if self.bytes <= MOST_BYTES {
+            return Ok(());
+        }
+        let cause = format!("the template's functions expand past the limit of {} MiB", MOST_BYTES >> 20);
+        Err(Diagnostic::error(place, cause, "import the deployed pipeline instead, with --pipeline"))
+    }
+
+    /// What the values that were used have decided.
+    pub fn notes(&mut self) -> Vec<String> {
+        let names: Vec<String> = self.defaulted.iter().map(|name| quote(name)).collect();
+        let defaults =
+            format!("these parameters have their defaults: {}; --parameter changes one", some_of(&names, 30));
+        (!names.is_empty()).then_some(defaults).into_iter().chain(self.left_out.drain(..)).collect()
+    }
+}

@@ -1,0 +1,181 @@
+//! `Ref` and `Fn::GetAtt`: parameters, and the names and ARNs of resources.
+
+use std::collections::BTreeMap;
+
+use towpath_core::diagnostic::{Diagnostic, Place};
+use towpath_core::yaml::{self, Node, quote};
+
+use super::{NODE_BYTES, Template, Worked, list, text, type_of};
+use crate::unknown;
+
+const ROLE: &str = "AWS::IAM::Role";
+const PROJECT: &str = "AWS::CodeBuild::Project";
+const REPOSITORY: &str = "AWS::CodeCommit::Repository";
+
+/// A type, the property that names one, and its ARN up to the name.
+const NAMED: [(&str, &str, Option<&str>); 17] = [
+    ("AWS::CloudWatch::Alarm", "AlarmName", None),
+    (PROJECT, "Name", Some("codebuild:{region}:{account}:project/")),
+    (REPOSITORY, "RepositoryName", Some("codecommit:{region}:{account}:")),
+    ("AWS::CodeDeploy::Application", "ApplicationName", None),
+    ("AWS::CodeDeploy::DeploymentGroup", "DeploymentGroupName", None),
+    ("AWS::CodePipeline::Pipeline", "Name", None),
+    ("AWS::ECR::Repository", "RepositoryName", Some("ecr:{region}:{account}:repository/")),
+    ("AWS::ECS::Cluster", "ClusterName", Some("ecs:{region}:{account}:cluster/")),
+    ("AWS::ECS::Service", "ServiceName", None),
+    ("AWS::ElasticBeanstalk::Application", "ApplicationName", None),
+    ("AWS::ElasticBeanstalk::Environment", "EnvironmentName", None),
+    (ROLE, "RoleName", Some("iam::{account}:role")),
+    ("AWS::Lambda::Function", "FunctionName", Some("lambda:{region}:{account}:function:")),
+    ("AWS::Logs::LogGroup", "LogGroupName", None),
+    ("AWS::S3::Bucket", "BucketName", Some("s3:::")),
+    ("AWS::SSM::Parameter", "Name", None),
+    ("AWS::Serverless::Function", "FunctionName", Some("lambda:{region}:{account}:function:")),
+];
+
+/// What a template says of one of its CodeBuild projects.
+#[derive(Default)]
+pub struct Project {
+    /// A path, an ARN or the text itself.
+    pub buildspec: Option<String>,
+    pub minutes: Option<u32>,
+}
+
+fn naming(resource: &Node) -> Option<(&'static str, Option<&'static str>)> {
+    NAMED.iter().find(|(kind, ..)| *kind == type_of(resource)).map(|&(_, property, arn)| (property, arn))
+}
+
+impl Template<'_> {
+    /// A value that CloudFormation would refuse makes a pipeline that never was.
+    pub(super) fn check_parameters(&mut self) -> Worked<()> {
+        for (&(_, name), declaration) in self.declared.iter().filter(|((section, _), _)| *section == "Parameters") {
+            self.asked.insert(name.to_owned());
+            let allowed = declaration.get("AllowedValues").and_then(Node::list).unwrap_or_default();
+            let allowed: Vec<&str> = allowed.iter().filter_map(Node::text).collect();
+            let is_allowed = |value: &&String| {
+                let is_flag = matches!(value.as_str(), "true" | "false");
+                allowed.iter().any(|known| known == value || (is_flag && known.eq_ignore_ascii_case(value)))
+            };
+            let is_checked = !allowed.is_empty() && !type_of(declaration).contains("List");
+            if let Some(value) = self.options.parameters.get(name).filter(|value| is_checked && !is_allowed(value)) {
+                let cause = format!("parameter {} cannot be {}", quote(name), quote(value));
+                return Err(Diagnostic::error(declaration.place, cause, yaml::one_of(value, allowed)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn reference(&mut self, name: &str, place: Place) -> Worked {
+        if let Some(declaration) = self.declaration("Parameters", name) {
+            return self.parameter(name, declaration, place);
+        }
+        let value = match name {
+            "AWS::NoValue" => return Ok(Node::null(place)),
+            "AWS::Partition" => self.given(name).unwrap_or_else(|| self.partition().to_owned()),
+            "AWS::URLSuffix" if self.partition() == "aws-cn" => "amazonaws.com.cn".to_owned(),
+            "AWS::URLSuffix" => "amazonaws.com".to_owned(),
+            _ if name.starts_with("AWS::") => self.given_or_unknown(name),
+            _ => {
+                self.resource(name, place);
+                self.name_of(name)?
+            }
+        };
+        Ok(text(place, value))
+    }
+
+    fn partition(&mut self) -> &'static str {
+        match self.given("AWS::Region").unwrap_or_default() {
+            region if region.starts_with("cn-") => "aws-cn",
+            region if region.starts_with("us-gov-") => "aws-us-gov",
+            _ => "aws",
+        }
+    }
+
+    fn parameter(&mut self, name: &str, declaration: &Node, place: Place) -> Worked {
+        if declaration.get("NoEcho").and_then(Node::boolean) == Some(true) && !self.in_condition {
+            return Ok(text(place, unknown::mark(&format!("{}{name}", unknown::SECRET))));
+        }
+        let kind = type_of(declaration);
+        // The default of such a parameter says where its value is, not what.
+        let default = declaration.get("Default").filter(|_| !kind.starts_with("AWS::SSM::Parameter::Value"));
+        let value = match (self.given(name), default) {
+            (Some(value), _) => Some(value),
+            (None, Some(default)) => {
+                self.defaulted.insert(name.to_owned());
+                self.value(default)?.text().map(str::to_owned)
+            }
+            (None, None) => None,
+        };
+        Ok(match value {
+            None => text(place, unknown::mark(name)),
+            Some(value) if kind.contains("List") => {
+                self.afford(value.matches(',').count() * NODE_BYTES + value.len(), place)?;
+                list(place, value.split(',').map(|item| text(place, item.trim())).collect())
+            }
+            Some(value) => text(place, value),
+        })
+    }
+
+    fn resource(&mut self, id: &str, place: Place) -> Option<Node> {
+        let found = self.declaration("Resources", id).cloned();
+        if found.is_none() {
+            self.dangling.get_or_insert((id.to_owned(), place));
+        }
+        found
+    }
+
+    fn property(&mut self, resource: &Node, path: &[&str]) -> Worked<Option<String>> {
+        let node = resource.get("Properties").and_then(|all| path.iter().try_fold(all, |node, key| node.get(key)));
+        Ok(node.map(|node| self.value(node)).transpose()?.and_then(|node| node.text().map(str::to_owned)))
+    }
+
+    /// A resource that the template does not name gets its name from CloudFormation, and only the stack knows it.
+    pub fn name_of(&mut self, id: &str) -> Worked<String> {
+        let resource = self.declaration("Resources", id);
+        // The stack knows a repository by its id.
+        let given = self.given(id).filter(|_| resource.is_none_or(|resource| type_of(resource) != REPOSITORY));
+        let own = match resource.and_then(|resource| Some((resource, naming(resource)?.0))) {
+            Some((resource, property)) if given.is_none() => self.property(resource, &[property])?,
+            _ => None,
+        };
+        Ok(given.or(own).unwrap_or_else(|| self.given_or_unknown(id)))
+    }
+
+    /// `path` is `Resource.Attribute`.
+    pub(super) fn attribute(&mut self, path: &str, place: Place) -> Worked {
+        let (id, attribute) = path.split_once('.').unwrap_or((path, ""));
+        let resource = self.resource(id, place).unwrap_or(Node::null(place));
+        let value = match (self.given(path), naming(&resource), attribute) {
+            (Some(value), ..) => value,
+            (None, Some(_), "Name") => self.name_of(id)?,
+            (None, Some((_, Some(arn))), "Arn") => self.arn(id, &resource, arn)?,
+            _ => unknown::mark(path),
+        };
+        if type_of(&resource) == ROLE {
+            self.own_roles.insert(value.clone());
+        }
+        Ok(text(place, value))
+    }
+
+    fn arn(&mut self, id: &str, resource: &Node, pattern: &str) -> Worked<String> {
+        let (region, account) = (self.given_or_unknown("AWS::Region"), self.given_or_unknown("AWS::AccountId"));
+        let mut start = pattern.replace("{region}", &region).replace("{account}", &account);
+        if type_of(resource) == ROLE {
+            start += &self.property(resource, &["Path"])?.unwrap_or("/".to_owned());
+        }
+        Ok(format!("arn:{}:{start}{}", self.partition(), self.name_of(id)?))
+    }
+
+    /// By name. One that cannot be worked out is no fault of the pipeline's, and is left out.
+    pub fn projects(&mut self) -> BTreeMap<String, Project> {
+        let all =
+            self.declared.iter().filter(|((section, _), node)| *section == "Resources" && type_of(node) == PROJECT);
+        let all: Vec<(&str, &Node)> = all.map(|(&(_, id), &node)| (id, node)).collect();
+        let projects = all.into_iter().filter_map(|(id, resource)| {
+            let buildspec = self.property(resource, &["Source", "BuildSpec"]).ok()?;
+            let minutes = self.property(resource, &["TimeoutInMinutes"]).ok()?.and_then(|minutes| minutes.parse().ok());
+            Some((self.name_of(id).ok()?, Project { buildspec, minutes }))
+        });
+        projects.collect()
+    }
+}

@@ -1,0 +1,104 @@
+use towpath_core::plan::Concurrency;
+
+use super::*;
+
+fn one_build() -> Value {
+    stage("S", [build("Make", json!({}))])
+}
+
+fn triggered_by(git: Value) -> Outcome {
+    let git = with(json!({"sourceActionName": "Checkout"}), git);
+    let triggers = json!({"triggers": [{"providerType": "CodeStarSourceConnection", "gitConfiguration": git}]});
+    of_text(&reply([one_build()], triggers), &Options::default())
+}
+
+fn condition(result: &str, provider: &str, configuration: Value) -> Value {
+    let kind = json!({"category": "Rule", "owner": "AWS", "provider": provider, "version": "1"});
+    json!({"conditions": [{"result": result, "rules": [{"name": "Rule", "ruleTypeId": kind, "configuration": configuration}]}]})
+}
+
+#[test]
+fn the_execution_mode_holds_for_every_stage() {
+    for (mode, concurrency) in
+        [("SUPERSEDED", Concurrency::Latest), ("QUEUED", Concurrency::Queue), ("PARALLEL", Concurrency::Parallel)]
+    {
+        let stages = [one_build(), stage("T", [build("Next", json!({}))])];
+        let plan = of_text(&reply(stages, json!({"executionMode": mode})), &Options::default()).plan;
+        assert_eq!(Vec::from_iter(plan.stages.iter().map(|stage| stage.concurrency)), [concurrency; 2]);
+    }
+}
+
+#[test]
+fn a_triggers_branch_and_paths_are_kept_and_the_rest_is_said() {
+    let push =
+        json!({"branches": {"includes": ["release"]}, "filePaths": {"includes": ["web/**"], "excludes": ["**/*.md"]}});
+    let outcome = triggered_by(json!({"push": [push], "pullRequest": [{"events": ["OPEN"]}]}));
+    assert_eq!(outcome.imported.register[3..], ["--branch", "release"]);
+    assert!(outcome.imported.file.contains("\npaths: [web/**, \"!**/*.md\"]\n"));
+    outcome.assert_notes("pullRequest");
+    assert_eq!(outcome.placeholders(), [""; 0]);
+
+    triggered_by(json!({"push": [{"branches": {"includes": ["release/*"]}}]})).assert_notes("release/*");
+}
+
+#[test]
+fn a_pipeline_that_only_tags_started_does_not_release_every_push() {
+    let outcome = triggered_by(json!({"push": [{"tags": {"includes": ["v*"]}}]}));
+    assert_eq!(outcome.order(), ["Source.Checkout", "S.Make < Source"]);
+    outcome.assert_lacks("Source.Checkout", "v*");
+}
+
+#[test]
+fn a_second_source_is_a_placeholder_whose_artifact_stays_wired() {
+    let mut pipeline: Value = serde_json::from_str(&reply(
+        [stage("S", [build("Make", json!({"inputArtifacts": named(&["More"])}))])],
+        json!({}),
+    ))
+    .unwrap();
+    let second = action(
+        "Checkout2",
+        "S3",
+        json!({"S3Bucket": "b", "S3ObjectKey": "k"}),
+        json!({"outputArtifacts": named(&["More"])}),
+    );
+    pipeline["pipeline"]["stages"][0]["actions"].as_array_mut().unwrap().push(second);
+    let outcome = of_text(&pipeline.to_string(), &Options::default());
+    outcome.assert_lacks("Source.Checkout2", "a pipeline has one source");
+    assert_eq!(outcome.input("S.Make"), ["Source.Checkout2"]);
+}
+
+#[test]
+fn a_stages_conditions_become_its_window_its_bake_and_its_rollback() {
+    let window =
+        condition("FAIL", "DeploymentWindow", json!({"Cron": "* * 9-15 ? * MON-WED,6 *", "TimeZone": "Europe/Berlin"}));
+    let alarm = condition("ROLLBACK", "CloudWatchAlarm", json!({"AlarmName": "errors", "WaitTime": "30"}));
+    let outcome = of_stages([with(
+        one_build(),
+        json!({"beforeEntry": window, "onSuccess": alarm, "onFailure": {"result": "RETRY"}}),
+    )]);
+    let expected = [
+        "window: {days: [mon, tue, wed, fri], from: \"09:00\", to: \"16:00\", zone: Europe/Berlin}",
+        "on-failure: rollback",
+        "retries: 1",
+    ];
+    expected.iter().for_each(|line| assert!(outcome.imported.file.contains(line), "{line}"));
+    assert_eq!(outcome.order(), ["S.Make", "S.Rule < Make"]);
+    assert_eq!((&*outcome.step("S.Rule").kind, &outcome.settings("S.Rule")["alarms"]), ("bake", &json!(["errors"])));
+    assert_eq!(outcome.placeholders(), [""; 0]);
+}
+
+#[test]
+fn a_condition_that_cannot_be_kept_stands_before_the_stages_actions() {
+    let conditions = [
+        condition("SKIP", "LambdaInvoke", json!({"FunctionName": "check"})),
+        condition("FAIL", "VariableCheck", json!({"Variable": "#{Git.BranchName}", "Value": "main", "Operator": "EQ"})),
+        condition("FAIL", "DeploymentWindow", json!({"Cron": "* * 9-15 1 * ? *"})),
+    ];
+    for condition in conditions {
+        let outcome = of_stages([with(one_build(), json!({"beforeEntry": condition}))]);
+        assert_eq!(
+            (outcome.order(), outcome.placeholders()),
+            (vec!["S.Rule".into(), "S.Make < Rule".into()], vec!["S.Rule"])
+        );
+    }
+}

@@ -1,0 +1,240 @@
+//! From actions to steps. Whatever is not translated is left on a step as a lack, or said in a note.
+
+mod actions;
+mod builds;
+mod conditions;
+mod source;
+mod stacks;
+mod targets;
+mod values;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use towpath_core::diagnostic::Diagnostic;
+use towpath_core::kinds;
+use towpath_core::text::{one_line, shorten};
+use towpath_core::yaml::{self, Entry, Node};
+
+use self::targets::Home;
+use crate::find::Found;
+use crate::model::{Action, Keys, Pipeline};
+use crate::step::{Pairs, Piece, Step, StepIx, Value, pair};
+use crate::template::{self, UNDECIDED};
+use crate::unknown::{self, quote};
+use crate::{Options, names};
+
+type Done = Result<(), Diagnostic>;
+
+#[derive(Default)]
+pub struct Translation {
+    pub name: String,
+    /// What the old pipeline is called.
+    pub origin: String,
+    /// Top-level keys, besides those that every file has.
+    pub keys: Pairs,
+    pub stages: Vec<OldStage>,
+    pub steps: Vec<Step>,
+    /// Each action's stage and name, and the step that does its work.
+    pub actions: Vec<(usize, String, StepIx)>,
+    /// These may hold marks of unknown values.
+    pub register: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+pub struct OldStage {
+    pub name: String,
+    /// For every stage that comes of it.
+    pub keys: Pairs,
+}
+
+/// What an artifact's name stands for.
+#[derive(Clone, PartialEq)]
+enum Artifact {
+    Source,
+    Of(StepIx, Option<String>),
+    /// The file of a stack's outputs.
+    Outputs(StepIx),
+}
+
+/// What `#{Namespace.Key}` reads from.
+enum Namespace {
+    Values(BTreeMap<String, Piece>),
+    Of(StepIx),
+}
+
+struct Translator<'a> {
+    found: &'a Found,
+    options: &'a Options,
+    out: Translation,
+    /// Those that wait to be translated, each with its step.
+    queue: Vec<(StepIx, Action)>,
+    /// Even. An odd wave is free for a step that prepares another.
+    wave: usize,
+    home: Home,
+    is_parallel_mode: bool,
+    artifacts: BTreeMap<String, Artifact>,
+    namespaces: BTreeMap<String, Namespace>,
+    /// Made, and not yet executed.
+    change_sets: Vec<(StepIx, Action)>,
+    asked: BTreeSet<String>,
+}
+
+pub fn pipeline(found: &Found, pipeline: &Pipeline, options: &Options) -> Result<Translation, Diagnostic> {
+    let mut keys = pipeline.keys.clone();
+    let own_name = keys.text("Name").filter(|name| unknown::is_known(name));
+    let origin = own_name.or(found.id.clone()).unwrap_or("pipeline".to_owned());
+    let mut translator = Translator {
+        found,
+        options,
+        out: Translation { name: names::fit(&origin, "pipeline"), origin, ..Translation::default() },
+        queue: Vec::new(),
+        wave: 0,
+        home: Home::of(found, pipeline, options),
+        is_parallel_mode: false,
+        artifacts: BTreeMap::new(),
+        namespaces: BTreeMap::new(),
+        change_sets: Vec::new(),
+        asked: found.asked.clone(),
+    };
+    found.notes.iter().for_each(|note| translator.note(note.clone()));
+    if let Some(mark) = doubt_of(&keys) {
+        translator.gate(0, "undecided").wait_for("a setting of the pipeline", &mark);
+    }
+    let mode = translator.mode(&mut keys);
+    translator.variables(&mut keys);
+    let mut disabled: Vec<Keys> = keys.list("DisableInboundStageTransitions").iter().map(Keys::of).collect();
+    for (index, stage) in pipeline.stages.iter().enumerate() {
+        translator.out.stages.push(OldStage { name: stage.name.clone(), keys: mode.clone() });
+        let is_this = |keys: &&mut Keys| keys.get("StageName").and_then(Node::text) == Some(&stage.name);
+        if let Some(transition) = disabled.iter_mut().find(is_this) {
+            translator.disabled_transition(index, &transition.text("Reason").unwrap_or_default());
+        }
+        translator.stage(index, stage)?;
+    }
+    translator.sources(&mut keys)?;
+    for (step, mut action) in std::mem::take(&mut translator.queue) {
+        translator.action(step, &mut action)?;
+    }
+    translator.unexecuted_change_sets();
+    translator.the_rest(keys);
+    Ok(translator.out)
+}
+
+fn doubt_of(keys: &Keys) -> Option<String> {
+    let own = keys.get(UNDECIDED).and_then(Node::text);
+    own.or_else(|| keys.rest().find_map(|entry| template::undecided(&entry.value))).map(str::to_owned)
+}
+
+/// `Key: value`, unless the key's name suggests a secret.
+fn setting(Entry { key, value, .. }: &Entry) -> String {
+    let is_secret = ["token", "secret", "password", "apikey"].iter().any(|word| key.to_lowercase().contains(word));
+    let value = value.text().map_or_else(|| value.to_json().to_string(), str::to_owned);
+    let value = if is_secret { "(not shown)".to_owned() } else { shorten(&one_line(&unknown::show(&value)), 400) };
+    format!("{}: {value}", shorten(key, 100))
+}
+
+impl Translator<'_> {
+    fn note(&mut self, note: String) {
+        if !self.out.notes.contains(&note) {
+            self.out.notes.push(note);
+        }
+    }
+
+    fn step(&mut self, step: StepIx) -> &mut Step {
+        &mut self.out.steps[step]
+    }
+
+    fn next_wave(&mut self) {
+        self.wave += 2;
+    }
+
+    fn add(&mut self, stage: usize, name: &str) -> StepIx {
+        self.out.steps.push(Step { name: names::fit(name, "step"), stage, wave: self.wave, ..Step::default() });
+        self.out.steps.len() - 1
+    }
+
+    /// A placeholder that all later steps wait for.
+    fn gate(&mut self, stage: usize, name: &str) -> &mut Step {
+        self.next_wave();
+        let step = self.add(stage, name);
+        self.step(step).kind = kinds::PLACEHOLDER;
+        self.step(step)
+    }
+
+    fn enqueue(&mut self, stage: usize, action: &Action) -> StepIx {
+        let step = self.add(stage, &action.name);
+        let artifacts = |key, names: Vec<String>| (!names.is_empty()).then(|| format!("{key}: {}", names.join(", ")));
+        let inputs = artifacts("InputArtifacts", action.inputs.iter().map(|name| unknown::show(name)).collect());
+        let outputs =
+            artifacts("OutputArtifacts", action.outputs.iter().map(|(name, _)| unknown::show(name)).collect());
+        let settings = action.configuration.rest().chain(action.keys.rest()).map(setting);
+        self.step(step).original = settings.chain(inputs).chain(outputs).collect();
+        if let Some(mark) = template::undecided(&action.node) {
+            self.step(step).wait_for("whether the action is there, and as it stands here,", mark);
+        }
+        self.queue.push((step, action.clone()));
+        step
+    }
+
+    fn mode(&mut self, keys: &mut Keys) -> Pairs {
+        let word = match keys.text("ExecutionMode").as_deref() {
+            None | Some("SUPERSEDED") => return Vec::new(),
+            Some("QUEUED") => "queue",
+            Some("PARALLEL") => "parallel",
+            Some(other) => {
+                let gate = self.gate(0, "execution-mode");
+                gate.lacks
+                    .push(format!("execution mode {} is not known; give each stage a `concurrency`", quote(other)));
+                gate.wants.extend(unknown::names(other));
+                return Vec::new();
+            }
+        };
+        self.is_parallel_mode = word == "parallel";
+        vec![pair("concurrency", Value::Bare(word))]
+    }
+
+    fn the_rest(&mut self, mut keys: Keys) {
+        // These say nothing of what the pipeline does.
+        keys.take("Version");
+        keys.take("PipelineType");
+        if keys.flag("RestartExecutionOnUpdate") == Some(true) {
+            self.note(
+                "`RestartExecutionOnUpdate` is not needed: each run reads the file from its own commit. Remove any \
+                 step that only updates the old pipeline, and give `self-update: true` to one that updates its projects"
+                    .to_owned(),
+            );
+        }
+        if let Some(role) = keys.text("RoleArn") {
+            self.note(format!("`RoleArn` {} is not used: `towpath register` makes the pipeline a role", quote(&role)));
+        }
+        for key in ["ArtifactStore", "ArtifactStores"].into_iter().filter(|key| keys.take(key).is_some()) {
+            self.note(format!("`{key}` and any key of its are not used: towpath keeps artifacts in its own buckets"));
+        }
+        for entry in keys.rest() {
+            self.note(format!("the pipeline's {} is left out: towpath has nothing like it", quote(&entry.key)));
+        }
+        self.note_targets();
+        let asked = self.asked.clone();
+        for key in self.options.parameters.keys().filter(|key| !asked.contains(*key) && !key.starts_with("AWS::")) {
+            let meant = yaml::closest(key, asked.iter().map(String::as_str));
+            let advice = meant.map(|known| format!("; did you mean {}?", quote(known))).unwrap_or_default();
+            self.note(format!("--parameter {} fills nothing{advice}", quote(key)));
+        }
+    }
+
+    /// A key that is not understood may be what keeps a deployment safe, so the step must not run without it.
+    fn unread(&mut self, step: StepIx, action: &Action) {
+        let step = self.step(step);
+        if step.kind == kinds::PLACEHOLDER {
+            return;
+        }
+        for entry in action.configuration.rest().chain(action.keys.rest()) {
+            match entry.value.text().filter(|text| !unknown::is_known(text)) {
+                Some(marked) => step.wait_for(&format!("what becomes of {}", quote(&entry.key)), marked),
+                None => step
+                    .lacks
+                    .push(format!("a step has no key for `{}`; make sure that it can do without", setting(entry))),
+            }
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Source actions and triggers. The first source that towpath can follow becomes the registration.
+
+use std::collections::BTreeMap;
+
+use towpath_core::kinds;
+use towpath_core::yaml::Node;
+
+use super::builds::secret_id;
+use super::values::{constant, dynamic_reference};
+use super::{Artifact, Done, Namespace, Translator, setting};
+use crate::is_accepted;
+use crate::model::{Action, Keys};
+use crate::step::{Piece, Step, StepIx, Value, pair};
+use crate::unknown::{self, quote};
+
+const FOLLOWED: [&str; 4] = ["CodeCommit", "CodeStarSourceConnection", "GitHub", "S3"];
+
+impl Translator<'_> {
+    pub(super) fn sources(&mut self, keys: &mut Keys) -> Done {
+        let (mut sources, others) =
+            std::mem::take(&mut self.queue).into_iter().partition::<Vec<_>, _>(|(_, it)| it.is_source());
+        self.queue = others;
+        let mut triggers = keys.list("Triggers");
+        match sources.iter().position(|(_, source)| FOLLOWED.iter().any(|provider| source.is(provider))) {
+            Some(at) => {
+                let (step, mut source) = sources.remove(at);
+                let of_it = |trigger: &mut Node| {
+                    Keys::of(trigger).within("GitConfiguration").text("SourceActionName").as_ref() == Some(&source.name)
+                };
+                let own: Vec<Node> = triggers.extract_if(.., of_it).collect();
+                self.followed(step, &mut source, &own)?;
+            }
+            None => {
+                self.out.register = vec!["--codecommit".to_owned(), unknown::mark("REPOSITORY")];
+                self.note(
+                    "towpath follows CodeCommit, GitHub or S3; register the one that will hold the file".to_owned(),
+                );
+            }
+        }
+        for (step, source) in sources {
+            let why = if FOLLOWED.contains(&&*source.provider) {
+                "a pipeline has one source"
+            } else {
+                "it cannot be followed"
+            };
+            let (provider, advice) = (quote(&source.provider), "fetch it in a `run` step with `artifacts`");
+            self.step(step).stand_in(format!("this {provider} source starts no run, since {why}; {advice}"));
+            self.offer(step, &source);
+        }
+        if !triggers.is_empty() {
+            self.note("`Triggers` of other sources than the registered one are left out".to_owned());
+        }
+        Ok(())
+    }
+
+    fn followed(&mut self, step: StepIx, source: &mut Action, triggers: &[Node]) -> Done {
+        let (flag, place, mut branch) = match source.provider.as_str() {
+            "CodeCommit" => ("--codecommit", source.required("RepositoryName")?, Some(source.required("BranchName")?)),
+            "GitHub" => {
+                let repository = format!("{}/{}", source.required("Owner")?, source.required("Repo")?);
+                ("--github", repository, Some(source.required("Branch")?))
+            }
+            "S3" => {
+                ("--s3", format!("s3://{}/{}", source.required("S3Bucket")?, source.required("S3ObjectKey")?), None)
+            }
+            _ => ("--github", source.required("FullRepositoryId")?, Some(source.required("BranchName")?)),
+        };
+        triggers.iter().for_each(|trigger| self.trigger(step, trigger, &mut branch));
+        self.out.register = vec![flag.to_owned(), place.clone()];
+        self.out.register.extend(branch.iter().flat_map(|branch| ["--branch".to_owned(), branch.clone()]));
+        self.source_settings(step, source, !triggers.is_empty());
+
+        self.artifacts.extend(source.outputs.iter().map(|(name, _)| (name.clone(), Artifact::Source)));
+        let revision = Piece::Expression("revision".to_owned());
+        let values = match branch {
+            None => vec![("VersionId", revision)],
+            Some(branch) => vec![
+                ("CommitId", revision),
+                ("BranchName", constant(&branch)),
+                ("FullRepositoryName", constant(&place)),
+                ("RepositoryName", constant(place.rsplit('/').next().unwrap_or_default())),
+            ],
+        };
+        let values: BTreeMap<_, _> = values.into_iter().map(|(key, piece)| (key.to_owned(), piece)).collect();
+        self.namespaces.extend(source.namespace.clone().map(|namespace| (namespace, Namespace::Values(values))));
+        let Step { kind, lacks, original, .. } = self.step(step);
+        if !lacks.is_empty() {
+            *kind = kinds::PLACEHOLDER;
+            original.clear();
+        }
+        Ok(())
+    }
+
+    fn source_settings(&mut self, step: StepIx, source: &mut Action, has_triggers: bool) {
+        let settings = &mut source.configuration;
+        // towpath both listens and polls.
+        settings.take("PollForSourceChanges");
+        let token = settings.text("OAuthToken").and_then(|token| secret_id(dynamic_reference(&token)?));
+        match token.filter(|id| id.starts_with("arn:") || !id.contains(':')) {
+            Some(id) => self.out.register.extend(["--token-secret".to_owned(), id]),
+            None if self.out.register[0] == "--github" => {
+                self.note(
+                    "for a private repository, add --token-secret with a secret that holds a GitHub token".to_owned(),
+                );
+            }
+            None => {}
+        }
+        if settings.take("ConnectionArn").is_some() {
+            self.note(
+                "`ConnectionArn` is not used, and is taken to lead to GitHub; no other host can be followed".to_owned(),
+            );
+        }
+        if settings.flag("DetectChanges") == Some(false) && !has_triggers {
+            let note = "`DetectChanges` was false, but every push now starts a run; an approval first would hold it";
+            self.note(note.to_owned());
+        }
+        if settings.text("OutputArtifactFormat").is_some_and(|format| format != "CODE_ZIP") {
+            self.note("`OutputArtifactFormat` is not kept: steps get the commit's files without `.git`".to_owned());
+        }
+        if self.out.register[0] == "--s3" {
+            self.note("the source's zip must hold the pipeline file".to_owned());
+        }
+        self.target(step, source);
+        let Step { target, lacks, wants, .. } = self.step(step);
+        lacks.retain(|lack| !lack.contains("environment's"));
+        wants.retain(|name| lacks.iter().any(|lack| lack.contains(name.as_str())));
+        if let Some(role) = target.take().and_then(|target| target.role) {
+            let note = "is not used: the source must be where towpath is installed, and the pipeline's role reads it";
+            self.note(format!("the source's `RoleArn` {} {note}", quote(&role)));
+        }
+        for entry in source.configuration.rest().chain(source.keys.rest()) {
+            self.note(format!("the source's `{}` is left out", setting(entry)));
+        }
+    }
+
+    fn trigger(&mut self, step: StepIx, trigger: &Node, branch: &mut Option<String>) {
+        let mut git = Keys::of(trigger).within("GitConfiguration");
+        git.take("SourceActionName");
+        let (tags, mut pushes): (Vec<Keys>, Vec<Keys>) =
+            git.list("Push").iter().map(Keys::of).partition(|filter| filter.get("Tags").is_some());
+        let others = tags.iter().flat_map(Keys::rest).chain(git.rest()).map(|entry| format!("`{}`", setting(entry)));
+        let others = others.collect::<Vec<_>>().join(" and ");
+        if pushes.is_empty() && !others.is_empty() {
+            let lack = format!("only {others} started the old pipeline, but every push to the branch starts a run");
+            self.step(step).lacks.push(format!("{lack}; register a branch that holds only what may be released"));
+        } else if !others.is_empty() {
+            self.note(format!("the trigger's {others} is left out: only a push to the branch starts a run"));
+        }
+        let is_only = pushes.len() == 1;
+        for filter in &mut pushes {
+            let mut branches = Keys::of(filter.get("Branches").unwrap_or(trigger));
+            if let ([only], true) = (&branches.texts("Includes")[..], is_only && branches.rest().next().is_none())
+                && !only.contains(['*', '?', '[', '{'])
+            {
+                *branch = Some(only.clone());
+                filter.take("Branches");
+            }
+            if is_only && !self.is_parallel_mode && self.paths(filter.get("FilePaths")) {
+                filter.take("FilePaths");
+            }
+            for entry in filter.rest() {
+                let branch = quote(branch.as_deref().unwrap_or_default());
+                self.note(format!(
+                    "the trigger's `{}` is left out: every push to {branch} starts a run",
+                    setting(entry)
+                ));
+            }
+        }
+    }
+
+    fn paths(&mut self, filter: Option<&Node>) -> bool {
+        let Some(mut filter) = filter.map(Keys::of).filter(|_| self.out.keys.is_empty()) else { return false };
+        let mut globs = filter.texts("Includes");
+        globs.extend(globs.is_empty().then(|| "**".to_owned()));
+        globs.extend(filter.texts("Excludes").iter().map(|glob| format!("!{glob}")));
+        let is_plain = globs.iter().all(|glob| unknown::is_known(glob) && !glob.contains("${{"));
+        if !is_plain
+            || filter.rest().next().is_some()
+            || !is_accepted(&format!("paths: {}", serde_json::json!(globs)), "")
+        {
+            return false;
+        }
+        self.out.keys.push(pair("paths", Value::List(globs.into_iter().map(Value::Fixed).collect())));
+        self.note(
+            "the trigger's `FilePaths` are now `paths`: every push makes a run, which skips unchanged stages"
+                .to_owned(),
+        );
+        true
+    }
+}

@@ -1,0 +1,124 @@
+//! An action's account, region and role.
+
+use std::collections::BTreeSet;
+
+use towpath_core::text::some_of;
+use towpath_core::yaml::Node;
+
+use super::Translator;
+use crate::find::Found;
+use crate::model::{Action, Keys, Pipeline};
+use crate::step::{StepIx, Target};
+use crate::unknown::{self, quote};
+use crate::{Options, is_accepted};
+
+/// Where the old pipeline is, and so where towpath is taken to be installed.
+pub(super) struct Home {
+    /// Each way in which the file may spell them.
+    accounts: Vec<String>,
+    regions: Vec<String>,
+    /// The actions whose role is not kept.
+    without_role: BTreeSet<String>,
+}
+
+fn field(arn: &str, at: usize) -> Option<String> {
+    arn.strip_prefix("arn:")?.split(':').nth(at - 1).filter(|field| !field.is_empty()).map(str::to_owned)
+}
+
+fn region_in(arn: &str) -> Option<String> {
+    field(arn, 3)
+}
+
+fn account_in(arn: &str) -> Option<String> {
+    field(arn, 4)
+}
+
+fn is_valid(key: &str, value: &str) -> bool {
+    is_accepted(&format!("environments: {{e: {{{key}: {}}}}}", serde_json::json!(value)), "each: e")
+}
+
+impl Home {
+    pub fn of(found: &Found, pipeline: &Pipeline, options: &Options) -> Home {
+        let given = |name: &str| {
+            let value = options.parameters.get(name).or(options.deployed.get(name));
+            value.cloned().into_iter().chain([unknown::mark(name)])
+        };
+        let mut keys = pipeline.keys.clone();
+        let role = keys.text("RoleArn");
+        let mut accounts: Vec<String> = found.arn.iter().chain(&role).filter_map(|arn| account_in(arn)).collect();
+        // A key may be another account's, so it settles only an id that no real account has.
+        let stores = keys.list("ArtifactStores").into_iter().filter_map(|store| Keys::of(&store).take("ArtifactStore"));
+        let stores = stores.chain(keys.take("ArtifactStore"));
+        let of_keys = stores.filter_map(|store| account_in(&Keys::of(&store).within("EncryptionKey").text("Id")?));
+        accounts.extend(of_keys.filter(|account| unknown::is_known(account) && !is_valid("account", account)));
+        accounts.extend(given("AWS::AccountId"));
+        let sources = pipeline.stages.iter().flat_map(|stage| &stage.actions).filter(|action| action.is_source());
+        let of_sources = sources.filter_map(|source| source.keys.get("Region").and_then(Node::text)).map(str::to_owned);
+        let regions = found.arn.as_deref().and_then(region_in).into_iter().chain(of_sources.take(1));
+        Home { accounts, regions: regions.chain(given("AWS::Region")).collect(), without_role: BTreeSet::new() }
+    }
+
+    pub fn is_other_account(&self, arn: &str) -> bool {
+        account_in(arn).is_some_and(|account| !self.accounts.contains(&account))
+    }
+
+    /// The name of a role of the pipeline's own account, where its ARN would not do.
+    pub fn short_role<'r>(&self, arn: &'r str) -> Option<&'r str> {
+        let is_own = account_in(arn).is_some_and(|account| self.accounts.contains(&account));
+        arn.split_once(":role/").map(|(_, name)| name).filter(|_| is_own && !is_valid("role", arn))
+    }
+}
+
+impl Translator<'_> {
+    pub(super) fn target(&mut self, step: StepIx, action: &mut Action) {
+        let region = action.keys.text("Region").filter(|region| !self.home.regions.contains(region));
+        let mut role = action.keys.text("RoleArn");
+        // The template's own roles trust only the old pipeline, and go with it. An approval needs none.
+        if role.take_if(|role| self.found.own_roles.contains(role) || action.is("Manual")).is_some() {
+            self.home.without_role.insert(quote(&action.name));
+        }
+        if action.is("Manual") || (region.is_none() && role.is_none()) {
+            return;
+        }
+        let account = role.as_deref().filter(|role| self.home.is_other_account(role)).and_then(account_in);
+        let role = role.as_deref().map(|role| self.home.short_role(role).unwrap_or(role).to_owned());
+        let region = region.map(|region| self.checked(step, "region", region));
+        let role = role.map(|role| self.checked(step, "role", role));
+        self.step(step).target = Some(Target { account, region, role });
+    }
+
+    /// What an environment cannot hold comes back with a mark, and the step waits for it.
+    fn checked(&mut self, step: StepIx, key: &str, value: String) -> String {
+        if !unknown::is_known(&value) {
+            self.step(step).wait_for(&format!("its environment's `{key}`"), &value);
+        } else if !is_valid(key, &value) {
+            let lack = format!("{} is no {key}; give the step's environment the right `{key}`", quote(&value));
+            self.step(step).lacks.push(lack);
+            return unknown::mark(&value);
+        }
+        value
+    }
+
+    pub(super) fn note_targets(&mut self) {
+        let actions = Vec::from_iter(std::mem::take(&mut self.home.without_role));
+        if !actions.is_empty() {
+            let actions = some_of(&actions, 10);
+            self.note(format!("the `RoleArn` of {actions} is not used: it served only the old pipeline"));
+        }
+        let known = |all: &[String]| all.iter().find(|it| unknown::is_known(it)).map(|it| quote(it));
+        let place: Vec<String> = known(&self.home.accounts).into_iter().chain(known(&self.home.regions)).collect();
+        if !place.is_empty() {
+            let place = place.join(" in ");
+            self.note(format!("steps outside `each` act where towpath is installed; the old pipeline is in {place}"));
+        }
+        let targets = || self.out.steps.iter().filter_map(|step| step.target.as_ref());
+        let (has_targets, has_roles) = (targets().next().is_some(), targets().any(|target| target.role.is_some()));
+        if has_targets {
+            self.note("each environment needs the template that `towpath policy --environments` prints".to_owned());
+        }
+        if has_roles {
+            let note = "an environment's `role` must trust the new pipeline's role, and have the printed policy";
+            self.note(format!("{note}; without `role`, the template's own is used"));
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! What the person who imports must know.
+
+use std::collections::BTreeSet;
+
+use crate::layout::Layout;
+use crate::translate::Translation;
+use crate::{Imported, Moved, Remark, unknown};
+
+/// What holds for several steps is said once.
+fn add(remarks: &mut Vec<Remark>, steps: Vec<String>, text: String) {
+    match remarks.iter_mut().find(|remark| remark.text == text) {
+        Some(remark) => remark.steps.extend(steps),
+        None => remarks.push(Remark { steps, text }),
+    }
+}
+
+pub fn report(translation: &Translation, layout: &Layout, file: String) -> Imported {
+    let (mut placeholders, mut notes, mut wanted) = (Vec::new(), Vec::new(), BTreeSet::new());
+    translation.notes.iter().for_each(|note| add(&mut notes, Vec::new(), note.clone()));
+    for (index, step) in translation.steps.iter().enumerate().filter(|(_, step)| !step.kind.is_empty()) {
+        let lacks = step.lacks.iter().cloned().chain(step.unknowns().into_iter().map(|name| unknown::advice(name)));
+        lacks.for_each(|lack| add(&mut placeholders, layout.ids(index), lack));
+        step.notes.iter().for_each(|note| add(&mut notes, layout.ids(index), note.clone()));
+        wanted.extend(step.unknowns().into_iter().chain(&step.wants).cloned());
+    }
+    layout.notes.iter().for_each(|(step, note)| add(&mut notes, layout.ids(*step), note.clone()));
+    let is_registered = translation.actions.iter().any(|(.., step)| translation.steps[*step].kind.is_empty());
+    for name in translation.register.iter().flat_map(|word| unknown::names(word)).filter(|_| is_registered) {
+        add(&mut notes, Vec::new(), format!("in the `register` command, {}", unknown::advice(&name)));
+        wanted.insert(name);
+    }
+    let actions = translation.actions.iter().map(|(stage, action, step)| Moved {
+        stage: unknown::show(&translation.stages[*stage].name),
+        action: unknown::show(action),
+        steps: layout.ids(*step),
+    });
+    let arguments = translation.register.iter().map(|word| unknown::show(word));
+    Imported {
+        pipeline: translation.name.clone(),
+        file,
+        register: [translation.name.clone()].into_iter().chain(arguments).collect(),
+        placeholders,
+        notes,
+        wanted: wanted.into_iter().filter(|name| unknown::can_be_given(name)).collect(),
+        actions: actions.collect(),
+    }
+}
