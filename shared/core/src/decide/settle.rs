@@ -130,9 +130,9 @@ impl Run<'_, '_> {
         }
     }
 
-    /// However an approval fails, tolerating it would let the run pass without one.
+    /// However an approval fails, tolerating it would let the run pass without one. So with a placeholder.
     pub(super) fn is_unapproved(&self, step: &StepRecord) -> bool {
-        matches!(step.state, StepState::Failed(_)) && self.plan.steps[step.at.step].is_approval()
+        matches!(step.state, StepState::Failed(_)) && self.plan.steps[step.at.step].is_gate()
     }
 
     fn step_ended(&mut self, step: &StepRecord) {

@@ -118,6 +118,11 @@ pub struct Step {
 }
 
 impl Step {
+    /// No run may get around it.
+    pub fn is_gate(&self) -> bool {
+        self.is_approval() || self.placeholder.is_some()
+    }
+
     pub fn is_approval(&self) -> bool {
         self.kind == crate::kinds::APPROVAL
     }

@@ -38,15 +38,15 @@ impl Plan {
         Ok(lanes)
     }
 
-    /// The steps of the named lanes and of the lanes that feed them, and every approval before those.
+    /// The steps of the named lanes and of the lanes that feed them, and every approval and placeholder before those.
     pub fn only(&self, names: &[String]) -> Result<IndexSet, String> {
         let mut named = Vec::new();
         for name in names {
             named.extend(self.lanes_named(name)?);
         }
         let earlier = self.lanes_before(named.clone());
-        let approvals = earlier.iter().flat_map(|lane| self.lanes[lane].steps.clone());
-        let mut reached: Vec<StepIx> = approvals.filter(|&step| self.steps[step].is_approval()).collect();
+        let before = earlier.iter().flat_map(|lane| self.lanes[lane].steps.clone());
+        let mut reached: Vec<StepIx> = before.filter(|&step| self.steps[step].is_gate()).collect();
         reached.extend(named.iter().flat_map(|&lane| self.lanes[lane].steps.clone()));
         let (mut steps, mut feeding) = (IndexSet::default(), IndexSet::default());
         while let Some(step) = reached.pop() {

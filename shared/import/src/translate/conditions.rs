@@ -59,7 +59,7 @@ impl Translator<'_> {
     }
 
     fn roll_back(&mut self, stage: usize) -> bool {
-        let is_possible = !self.is_parallel_mode && is_accepted("", "on-failure: rollback");
+        let is_possible = !self.is_parallel_mode;
         let (keys, key) = (&mut self.out.stages[stage].keys, pair("on-failure", Value::Bare("rollback")));
         if is_possible && !keys.contains(&key) {
             keys.push(key);

@@ -31,7 +31,7 @@ impl Translator<'_> {
                 self.followed(step, &mut source, &own)?;
             }
             None => {
-                self.out.register = vec!["--codecommit".to_owned(), unknown::mark("REPOSITORY")];
+                self.out.register = vec!["--codecommit".to_owned(), "<REPOSITORY>".to_owned()];
                 self.note(
                     "towpath follows CodeCommit, GitHub or S3; register the one that will hold the file".to_owned(),
                 );
@@ -148,7 +148,7 @@ impl Translator<'_> {
         }
         let is_only = pushes.len() == 1;
         for filter in &mut pushes {
-            let mut branches = Keys::of(filter.get("Branches").unwrap_or(trigger));
+            let mut branches = filter.get("Branches").map(Keys::of).unwrap_or_default();
             if let ([only], true) = (&branches.texts("Includes")[..], is_only && branches.rest().next().is_none())
                 && !only.contains(['*', '?', '[', '{'])
             {

@@ -24,8 +24,7 @@ pub fn report(translation: &Translation, layout: &Layout, file: String) -> Impor
         wanted.extend(step.unknowns().into_iter().chain(&step.wants).cloned());
     }
     layout.notes.iter().for_each(|(step, note)| add(&mut notes, layout.ids(*step), note.clone()));
-    let is_registered = translation.actions.iter().any(|(.., step)| translation.steps[*step].kind.is_empty());
-    for name in translation.register.iter().flat_map(|word| unknown::names(word)).filter(|_| is_registered) {
+    for name in translation.register.iter().flat_map(|word| unknown::names(word)) {
         add(&mut notes, Vec::new(), format!("in the `register` command, {}", unknown::advice(&name)));
         wanted.insert(name);
     }
