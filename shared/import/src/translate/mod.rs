@@ -208,7 +208,7 @@ impl Translator<'_> {
             self.note(format!("`RoleArn` {} is not used: `towpath register` makes the pipeline a role", quote(&role)));
         }
         for key in ["ArtifactStore", "ArtifactStores"].into_iter().filter(|key| keys.take(key).is_some()) {
-            self.note(format!("`{key}` and any key of its are not used: towpath keeps artifacts in its own buckets"));
+            self.note(format!("`{key}` is not used, nor its encryption: towpath keeps artifacts in its own buckets"));
         }
         for entry in keys.rest() {
             self.note(format!("the pipeline's {} is left out: towpath has nothing like it", quote(&entry.key)));
