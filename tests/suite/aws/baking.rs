@@ -5,14 +5,14 @@ use serde_json::json;
 use super::rig::{self, Pipeline, Place, text};
 use crate::support::step;
 
-fn create_alarm(place: &Place, name: &str) {
+pub fn create_alarm(place: &Place, name: &str) {
     let alarm = json!({"AlarmName": name, "Namespace": "shop", "MetricName": name, "Statistic": "Sum", "Period": 60,
                        "EvaluationPeriods": 1, "Threshold": 5, "ComparisonOperator": "GreaterThanThreshold"});
     place.aws("cloudwatch", "PutMetricAlarm", alarm);
     set_alarm(place, name, "OK");
 }
 
-fn set_alarm(place: &Place, name: &str, state: &str) {
+pub fn set_alarm(place: &Place, name: &str, state: &str) {
     place.aws("cloudwatch", "SetAlarmState", json!({"AlarmName": name, "StateValue": state, "StateReason": "9 > 5"}));
 }
 
@@ -23,7 +23,7 @@ fn pipeline_in(place: &Place, stages: &str) -> Pipeline {
 }
 
 #[track_caller]
-fn wait_until_baking(pipeline: &Pipeline, run: u64, id: &str) {
+pub fn wait_until_baking(pipeline: &Pipeline, run: u64, id: &str) {
     pipeline.wait_for_status(run, "baking", |status| step(status, id)["message"].to_string().contains("watching"));
 }
 

@@ -58,8 +58,8 @@ pub fn freeze(story: &Story, build: &Path, sample: &Path) {
     fs::write(sample.join("state.db"), database).unwrap();
 }
 
-/// Plays the story's end on a copy of the sample. The build that made it notes what it prints.
-pub fn finish(sample: &Path, maker: Option<&Path>) {
+/// A copy of the sample, for this build or for the one that made it.
+pub fn thaw(sample: &Path, maker: Option<&Path>) -> (Project, Thaw) {
     let Files { frozen, files } = sample::read(&sample.join("files.json"));
     let mut project = Project::empty();
     let mut thaw = Thaw::to_now(frozen, vec![(FOLDER.to_owned(), project.folder().display().to_string())]);
@@ -78,7 +78,12 @@ pub fn finish(sample: &Path, maker: Option<&Path>) {
     project.git(&["reset", "-q"]);
     fs::write(project.path(DATABASE), fs::read(sample.join("state.db")).unwrap()).unwrap();
     drop(rewrite(&project.path(DATABASE), |text| thaw.stored(text)));
+    (project, thaw)
+}
 
+/// Plays the story's end. The build that made the sample notes what it prints.
+pub fn finish(sample: &Path, maker: Option<&Path>) {
+    let (project, thaw) = thaw(sample, maker);
     let mut transcript = Transcript::default();
     (stories::named(story_of(sample)).end)(&project, &mut transcript);
     match maker {

@@ -3,6 +3,7 @@
 //! A story has a beginning, which the earlier build played before its state was frozen, and an end,
 //! which both builds play. Once a set holds a story, its end must not change: add another story.
 
+mod control;
 mod laptop;
 pub mod sample;
 mod stories;
@@ -11,7 +12,7 @@ pub mod transcript;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::support::repository_root;
+use crate::support::{repository_root, step};
 
 fn folders_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
@@ -54,6 +55,24 @@ pub fn given(name: &str) -> PathBuf {
 #[test]
 fn every_laptop_sample_opens_and_finishes() {
     each_sample("laptop", |sample| laptop::finish(sample, None));
+}
+
+#[test]
+fn runs_from_before_there_was_retry_or_rollback_can_have_both() {
+    let first = repository_root().join("tests/frozen/format-1/01-first-release/laptop/ended");
+    let (project, _) = laptop::thaw(&first, None);
+    let page = || project.read(".towpath/targets/live/web/srv/page");
+    let approving = |args: &[&str], run: u64| {
+        let process = project.spawn(args);
+        project.wait_for_status(run, "the gate", |status| step(status, "prod.live.gate")["approvable"] == true);
+        project.towpath(&["approve", &run.to_string()]).exits(0);
+        process.finish().exits(0);
+    };
+    approving(&["retry", "3"], 3);
+    assert_eq!(page(), "page-3\n");
+    approving(&["rollback", "prod"], 4);
+    assert_eq!(page(), "page-1\n");
+    assert_eq!(project.marks("marks"), ["3 stops page-1", "4 stops page-3"]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use towpath_core::time::{Span, Timestamp};
+use towpath_core::time::{Span, Timestamp, rfc3339};
 use towpath_engine::ports::{Host, System};
 
 use crate::support::repository_root;
@@ -40,7 +40,7 @@ impl Thaw {
         self.replacements.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to))
     }
 
-    /// Knows no record's fields: any number that reads as a time near the freezing is one.
+    /// Knows no record's fields: any number or text that reads as a time near the freezing is one.
     pub fn stored(&self, text: &str) -> String {
         let near = self.frozen.0 - Span::days(1).0.cast_signed()..(self.frozen + Span::days(400)).0;
         let is_gap = |c: char| !c.is_ascii_alphanumeric();
@@ -53,8 +53,22 @@ impl Thaw {
                 _ => piece.to_owned(),
             }
         });
+        let shifted: String = shifted.collect();
+        let shifted = shifted.split_inclusive('"').map(|piece| {
+            let quoted = piece.trim_end_matches(['"', '\\']);
+            match time_of(&json!(quoted)) {
+                Some(time) if near.contains(&time.0) => {
+                    format!("{}{}", Timestamp(time.0 + self.shift), &piece[quoted.len()..])
+                }
+                _ => piece.to_owned(),
+            }
+        });
         self.replace(&shifted.collect::<String>())
     }
+}
+
+pub fn time_of(value: &Value) -> Option<Timestamp> {
+    rfc3339::deserialize(value).ok()
 }
 
 /// Text as it is, anything else as `{"base64": …}`.
@@ -102,4 +116,5 @@ fn thawing_moves_times_and_nothing_else() {
     let thaw = Thaw { frozen: Timestamp(1_800_000_000_000), shift: 5000, replacements: Vec::new() };
     let text = |time| format!(r#"a#00{time} {{"due":{time},"ran":60000,"id":"f1800000000001","since":0}}"#);
     assert_eq!(thaw.stored(&text(1_800_000_000_001_i64)), text(1_800_000_005_001));
+    assert_eq!(thaw.stored(r#"\"2027-01-15T08:00:00Z\""#), r#"\"2027-01-15T08:00:05Z\""#);
 }

@@ -3,6 +3,7 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
+use super::control::CONTROL;
 use super::transcript::{Transcript, with_json};
 use crate::laptop::serving::{Server, link_for};
 use crate::support::{Project, Running, step, wait_until};
@@ -14,13 +15,13 @@ pub struct Story {
     pub end: fn(&Project, &mut Transcript),
 }
 
-pub const STORIES: &[Story] = &[ENDED, ASKING, BUSY, STUCK];
+pub const STORIES: &[Story] = &[ENDED, ASKING, BUSY, STUCK, CONTROL];
 
 pub fn named(name: &str) -> &'static Story {
     STORIES.iter().find(|story| story.name == name).unwrap_or_else(|| panic!("the story {name} is gone"))
 }
 
-fn kill(process: Running) {
+pub fn kill(process: Running) {
     process.send(Signal::KILL);
     process.finish();
 }

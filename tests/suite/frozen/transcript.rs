@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towpath_core::time::{Timestamp, rfc3339};
+use towpath_core::time::Timestamp;
 
-use super::sample::{self, Thaw};
+use super::sample::{self, Thaw, time_of};
 use crate::support::{Finished, Project};
 
 /// Sentences for people, whose words may change, and addresses with a port that the system chose.
@@ -114,10 +114,6 @@ impl Comparison<'_> {
             _ => then == now,
         }
     }
-}
-
-fn time_of(value: &Value) -> Option<Timestamp> {
-    rfc3339::deserialize(value).ok()
 }
 
 #[test]

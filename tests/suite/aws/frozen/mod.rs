@@ -1,5 +1,6 @@
 //! The samples for an installation; see [`crate::frozen`].
 
+mod control;
 pub mod state;
 mod stories;
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use towpath_aws::names;
 
+use super::control::{BAKING, CONTROL};
 use crate::aws::rig::{self, Link, Pipeline, Place, list, text};
 use crate::aws::stacks::app::{self, QUALIFIER, Stack};
 use crate::frozen::transcript::{Transcript, with_json};
@@ -19,7 +20,7 @@ pub struct Story {
     pub end: fn(&Pipeline, &mut Transcript),
 }
 
-pub const STORIES: &[Story] = &[ASKING, BUSY, STUCK];
+pub const STORIES: &[Story] = &[ASKING, BUSY, STUCK, CONTROL, BAKING];
 
 pub fn named(name: &str) -> &'static Story {
     STORIES.iter().find(|story| story.name == name).unwrap_or_else(|| panic!("the story {name} is gone"))
@@ -30,16 +31,16 @@ fn approver(pipeline: &Pipeline) -> String {
 }
 
 #[track_caller]
-fn note(transcript: &mut Transcript, pipeline: &Pipeline, command: &str) -> Value {
+pub fn note(transcript: &mut Transcript, pipeline: &Pipeline, command: &str) -> Value {
     transcript.note(command, pipeline.towpath(&with_json(command)).exits(0))
 }
 
-fn builds(pipeline: &Pipeline) -> Vec<Value> {
+pub fn builds(pipeline: &Pipeline) -> Vec<Value> {
     Place::home().builds(&names::pipeline_project(&pipeline.name))
 }
 
 /// `RUN STEP` of each build, oldest first.
-fn started(builds: &[Value]) -> Vec<String> {
+pub fn started(builds: &[Value]) -> Vec<String> {
     let variable = |build: &Value, name: &str| {
         let all = list(build["environment"]["environmentVariables"].clone());
         text(&all.iter().find(|variable| variable["name"] == name).unwrap()["value"])
