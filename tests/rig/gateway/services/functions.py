@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from .. import emulator, policies
@@ -22,12 +23,13 @@ class Functions:
         self.invocations: list[Json] = []
         self._cloud = cloud
         self._checked: set[tuple[str, str]] = set()
+        self._updated: dict[tuple[str, str], float] = {}
         self._lambda = emulator.module("services.lambda_svc")
         emulator.wrap("services.lambda_svc", "_create_function_url_config", self._create_on_loopback)
         emulator.wrap("services.lambda_svc", "_function_url_id", lambda _, url: url.split("/")[-2])
         emulator.wrap("services.lambda_svc", "_build_function_url_event", _event_with_caller)
         emulator.wrap("services.lambda_svc", "_execute_function", self._execute_and_record)
-        emulator.wrap("services.lambda_svc", "invalidate_worker", _end_workers_here)
+        emulator.wrap("services.lambda_svc", "invalidate_worker", self._end_workers_here)
 
     def _create_on_loopback(self, create: Callable[..., Any], name: str, data: Json, qualifier: str | None) -> Any:
         """ministack's URLs look like real hosts. None may get out, or something might fetch it."""
@@ -51,6 +53,9 @@ class Functions:
             error = "killed by the rig"
             if self._cloud.crashes.comes_again_soon(arn):
                 self._show_again(event.get("Records", []))
+        elif self._updated.get((arn.split(":")[4], name), 0) > began and "Runtime.ExitError" in str(error):
+            error = "ended by an update, where Lambda would have let it finish"
+            self._show_again(event.get("Records", []))
         if name.startswith("towpath-"):
             self._check_own_needs(function.get("config", function), event)
             # A timer or the sweep would make up for these, and no story would notice.
@@ -60,18 +65,20 @@ class Functions:
         self._cloud.journal.append("functions.log", f"{head}\n{log}")
         return result
 
+    def _end_workers_here(self, end: Callable[..., None], name: str, **named: str | None) -> None:
+        """On an update, ministack would end every function of that name, in other accounts too."""
+        where = emulator.current_place()._asdict() | named
+        self._updated[str(where["account"]), name] = time.time()
+        end(name, **where)
+
     def _show_again(self, messages: list[Json]) -> None:
         for message in messages:
             region, account, queue = message["eventSourceARN"].split(":")[3:]
             admin = self._cloud.admin(Place(account, region))
-            url = admin("sqs", "GetQueueUrl", QueueName=queue)["QueueUrl"]
-            admin(
-                "sqs",
-                "ChangeMessageVisibility",
-                QueueUrl=url,
-                ReceiptHandle=message["receiptHandle"],
-                VisibilityTimeout=0,
-            )
+            with suppress(AwsError):  # the queue may have gone with its stack
+                url = admin("sqs", "GetQueueUrl", QueueName=queue)["QueueUrl"]
+                receipt = message["receiptHandle"]
+                admin("sqs", "ChangeMessageVisibility", QueueUrl=url, ReceiptHandle=receipt, VisibilityTimeout=0)
 
     def _check_own_needs(self, config: Json, event: Any) -> None:
         """Lambda writes logs and reads queues as the function's role; ministack does both for free."""
@@ -125,11 +132,6 @@ class Functions:
         for check in checks:
             self._cloud.journal.record_check(caller, scope[1], check)
         return all(check.allowed for check in checks)
-
-
-def _end_workers_here(end: Callable[..., None], name: str, **named: str | None) -> None:
-    """On an update, ministack would end every function of that name, in other accounts too."""
-    end(name, **(emulator.current_place()._asdict() | named))
 
 
 def _is_public(arn: str) -> bool:
