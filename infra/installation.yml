@@ -39,6 +39,10 @@ Parameters:
   LogDays:
     Type: Number
     Default: 30
+  RetentionDays:
+    Type: Number
+    Description: How long runs are kept. 0 is for ever.
+    Default: 0
   Metrics:
     Type: String
     Description: Whether to publish CloudWatch metrics of runs, which cost money.
@@ -343,6 +347,7 @@ Resources:
           TOWPATH_GITHUB_API: !Ref GitHubApi
           TOWPATH_METRICS: !Ref Metrics
           TOWPATH_LINKS_URL: !GetAtt LinksUrl.FunctionUrl
+          TOWPATH_RETENTION_DAYS: !Ref RetentionDays
 
   DriverLogs:
     Type: AWS::Logs::LogGroup
@@ -394,6 +399,13 @@ Resources:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/plans/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/approvals/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pipelines/*
+              - Sid: Retention
+                Effect: Allow
+                Action: s3:DeleteObject
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/approvals/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pipelines/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/plans/*
               - Sid: ResumeUploads
                 Effect: Allow
                 Action: s3:ListMultipartUploadParts

@@ -11,9 +11,9 @@ Parameters:
     AllowedPattern: "[a-z][a-z0-9-]{0,23}"
   ArtifactDays:
     Type: Number
-    Description: How long sources and artifacts are kept.
+    Description: How long runs are kept, with their sources and artifacts. 0 is for ever.
     Default: 90
-    MinValue: 1
+    MinValue: 0
 
 Resources:
   Table:
@@ -49,11 +49,11 @@ Resources:
         BlockPublicPolicy: true
         IgnorePublicAcls: true
         RestrictPublicBuckets: true
-      # These never expire: plans/ and approvals/, which records refer to; bundles/, which CodeDeploy
-      # fetches again when a fleet grows; functions/, which a rollback of the main stack needs.
+      # The driver clears pipelines/, plans/ and approvals/, since only it knows what a lane may roll
+      # back to. These never expire: bundles/, which CodeDeploy fetches again when a fleet grows;
+      # functions/, which a rollback of the main stack needs.
       LifecycleConfiguration:
         Rules:
-          - {Id: artifacts, Status: Enabled, Prefix: pipelines/, ExpirationInDays: !Ref ArtifactDays}
           - {Id: staging, Status: Enabled, Prefix: staging/, ExpirationInDays: 14}
           - {Id: assemblies, Status: Enabled, Prefix: synth/, ExpirationInDays: 2}
           - {Id: templates, Status: Enabled, Prefix: templates/, ExpirationInDays: 14}
@@ -99,3 +99,5 @@ Outputs:
     Value: !Ref Table
   Bucket:
     Value: !Ref Bucket
+  RetentionDays:
+    Value: !Ref ArtifactDays

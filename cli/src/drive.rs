@@ -12,7 +12,7 @@ use crate::Global;
 use crate::connect::Connection;
 use crate::error::CliError;
 use crate::local::Driving;
-use crate::output;
+use crate::output::{self, say};
 use crate::progress::Progress;
 use crate::signals::Interrupts;
 
@@ -91,6 +91,9 @@ pub async fn see_through(
     let finish = async {
         let statuses = progress.until_the_end().await?;
         settle(station).await?;
+        if let Err(error) = station.tidy().await {
+            say!("warning: old runs were not removed: {error}");
+        }
         Ok(statuses)
     };
     let cancel = async {

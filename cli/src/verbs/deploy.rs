@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use towpath_core::retention::Retention;
+
 #[cfg(feature = "aws")]
 pub use crate::aws::deploy::execute;
 
@@ -22,13 +24,17 @@ pub struct Args {
     #[arg(long, value_name = "DAYS", value_parser = log_days)]
     pub log_days: Option<u32>,
 
-    /// Keep sources and artifacts this long [at first: 90]
-    #[arg(long, value_name = "DAYS", value_parser = clap::value_parser!(u32).range(1..=36_500))]
+    /// Keep runs, with their sources and artifacts, this long after they end [at first: 90]
+    #[arg(long = "retention", visible_alias = "artifact-days", value_name = "DAYS|forever", value_parser = retention_days)]
     pub artifact_days: Option<u32>,
 
     /// Publish CloudWatch metrics of runs, which cost money [at first: false]
     #[arg(long, value_name = "true|false")]
     pub metrics: Option<bool>,
+}
+
+fn retention_days(text: &str) -> Result<u32, String> {
+    text.parse::<Retention>()?.days().ok_or_else(|| "an installation counts in whole days".to_owned())
 }
 
 fn log_days(text: &str) -> Result<u32, String> {

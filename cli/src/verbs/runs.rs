@@ -1,3 +1,6 @@
+use towpath_core::retention;
+use towpath_engine::api::MOST_RUNS;
+
 use crate::Global;
 use crate::connect::connect_if_any;
 use crate::error::CliError;
@@ -26,14 +29,19 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
         return Ok(());
     }
     out!("{:>5}  {:<19}  {:<14}  {:<8}  {:<20}  SUBJECT", "RUN", "STATE", "REVISION", "CAUSE", "STARTED");
-    for run in runs {
-        let (revision, mut subject) = (words::revision(&run), one_line(&run.subject));
+    let is_all = runs.len() < usize::from(args.limit).min(MOST_RUNS);
+    for (index, run) in runs.iter().enumerate() {
+        let (revision, mut subject) = (words::revision(run), one_line(&run.subject));
         let back = run.rollback_to.map(|to| format!("back to run {to}"));
-        let notes: Vec<_> = back.into_iter().chain(words::notes(&run)).collect();
+        let notes: Vec<_> = back.into_iter().chain(words::notes(run)).collect();
         if !notes.is_empty() {
             subject += &format!("  [{}]", notes.join("; "));
         }
         out!("{:>5}  {:<19}  {revision:<14}  {:<8}  {}  {subject}", run.run, run.state, run.cause, run.started);
+        let older = runs.get(index + 1).map(|older| older.run).or(is_all.then_some(0));
+        if let Some(gap) = older.and_then(|older| retention::gap(run.run, older)) {
+            out!("{:>5}  ({gap})", "");
+        }
     }
     Ok(())
 }

@@ -1,7 +1,8 @@
-//! Carries runs on: takes wake-ups from the queue, and sweeps for those that were lost.
+//! Carries runs on: takes wake-ups from the queue, sweeps for those that were lost, and removes old runs.
 
 use serde_json::Value;
 use towpath_aws::events::Incoming;
+use towpath_core::retention::Retention;
 use towpath_engine::Engine;
 use towpath_functions::{Error, Function, handle_batch, ignore, serve_events};
 
@@ -10,9 +11,18 @@ async fn main() -> Result<(), Error> {
     let function = Function::start().await?;
     let engine = Engine::new(function.all_ports());
     let timers = function.installation.timers(&function.config);
+    // Under a template that does not say, nothing is removed.
+    let days = std::env::var("TOWPATH_RETENTION_DAYS").ok().and_then(|days| days.parse().ok());
+    let retention = days.map_or(Retention::ForEver, Retention::of_days);
     serve_events(async |event| match event {
         Incoming::Queued(batch) => Ok(handle_batch(&engine, &timers, &batch).await),
-        Incoming::Sweep => Ok(engine.sweep().await.map(|()| Value::Null)?),
+        Incoming::Sweep => {
+            let swept = engine.sweep().await;
+            if let Err(error) = engine.tidy(retention).await {
+                tracing::warn!(%error, "old runs wait for the next sweep");
+            }
+            Ok(swept.map(|()| Value::Null)?)
+        }
         other => ignore(&other),
     })
     .await

@@ -20,6 +20,7 @@ pub mod paths;
 pub mod plan;
 pub mod record;
 pub mod registration;
+pub mod retention;
 pub mod spec;
 pub mod state;
 pub mod status;

@@ -11,6 +11,7 @@ mod engine;
 pub mod ports;
 mod read;
 mod release;
+mod retention;
 mod session;
 mod sweep;
 

@@ -64,6 +64,10 @@ impl Engine {
         let Some(head) = self.get(&keys::head(run)).await? else { return Ok(None) };
         let attended = attended || self.is_attended(&head);
         let steps = self.steps(run, "").await?;
+        // Retention may have taken the run meanwhile, and some of its steps.
+        if head.state.has_ended() && self.get(&keys::head(run)).await?.is_none() {
+            return Ok(None);
+        }
         let mut children = HashMap::new();
         for family in steps.iter().filter_map(|step| step.family.as_ref()) {
             children.insert(family.plan.clone(), self.children(&family.plan).await?);

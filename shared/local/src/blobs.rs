@@ -2,14 +2,17 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use tempfile::NamedTempFile;
 use towpath_core::state::ErrorReason;
 use towpath_core::task::Fault;
-use towpath_engine::ports::{BlobFile, Blobs};
+use towpath_core::time::Timestamp;
+use towpath_engine::ports::{BlobFile, Blobs, Listed};
 
+use crate::steps::files::if_there;
 use crate::{blocking, disk_fault};
 
 pub struct FolderBlobs {
@@ -81,6 +84,37 @@ impl Blobs for FolderBlobs {
         let path = self.path_of(key)?;
         path.try_exists().map_err(disk_fault(&path))
     }
+
+    async fn list(&self, folder: &str, after: Option<&str>, limit: usize) -> Result<Vec<Listed>, Fault> {
+        let (path, folder) = (self.path_of(folder.trim_end_matches('/'))?, folder.to_owned());
+        let mut all = blocking(move || files_under(&path, &folder).map_err(disk_fault(&path))).await?;
+        all.retain(|blob| Some(blob.key.as_str()) > after);
+        all.sort_by(|a, b| a.key.cmp(&b.key));
+        all.truncate(limit);
+        Ok(all)
+    }
+
+    async fn delete(&self, keys: &[String]) -> Result<(), Fault> {
+        let paths = keys.iter().map(|key| self.path_of(key)).collect::<Result<Vec<_>, _>>()?;
+        let remove = |path: &PathBuf| if_there(fs::remove_file(path)).map(drop).map_err(disk_fault(path));
+        blocking(move || paths.iter().try_for_each(remove)).await
+    }
+}
+
+/// Links are listed, never followed. Another process may be deleting the same files.
+fn files_under(path: &Path, folder: &str) -> io::Result<Vec<Listed>> {
+    let mut found = Vec::new();
+    for entry in if_there(fs::read_dir(path))?.into_iter().flatten() {
+        let entry = entry?;
+        let Some(facts) = if_there(entry.metadata())? else { continue };
+        let key = format!("{folder}{}", entry.file_name().to_string_lossy());
+        if facts.is_dir() {
+            found.extend(files_under(&entry.path(), &format!("{key}/"))?);
+        } else {
+            found.push(Listed { key, written: Timestamp(facts.mtime().saturating_mul(1000)) });
+        }
+    }
+    Ok(found)
 }
 
 #[cfg(test)]

@@ -4,9 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
+use towpath_core::retention::Retention;
+use towpath_core::state::ErrorReason;
 use towpath_core::task::Fault;
+use towpath_core::text::one_line;
+use towpath_core::yaml;
 
 use crate::disk_fault;
+use crate::steps::files::if_there;
 
 #[derive(Clone, Debug)]
 pub struct Home {
@@ -56,6 +61,18 @@ impl Home {
 
     pub fn notifications(&self) -> PathBuf {
         self.root.join("notifications.jsonl")
+    }
+
+    /// What the file `retention` says, if there is one.
+    pub fn retention(&self) -> Result<Retention, Fault> {
+        let path = self.root.join("retention");
+        let Some(bytes) = if_there(fs::read(&path)).map_err(disk_fault(&path))? else {
+            return Ok(Retention::default());
+        };
+        // As YAML, which takes comments, quotes and any editor's encoding.
+        let text = yaml::parse(&bytes).ok().and_then(|file| file.root.text().map(str::to_owned));
+        let text = text.unwrap_or_else(|| one_line(&String::from_utf8_lossy(&bytes)));
+        text.parse().map_err(|why| Fault::error(ErrorReason::NeedsRepair, format!("{}: {why}", path.display())))
     }
 
     pub(crate) fn blobs(&self) -> PathBuf {

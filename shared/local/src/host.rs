@@ -6,19 +6,24 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::sync::{Mutex, OnceLock};
 use std::{fs, io};
 
+use towpath_core::retention;
 use towpath_core::task::{Fault, RunId};
 use towpath_core::time::{Span, Timestamp};
 use towpath_engine::ports::{Host, System};
 
 use crate::lock::Lock;
-use crate::{Home, disk_fault, locked};
+use crate::steps::files::if_there;
+use crate::steps::run_folders;
+use crate::{Home, blocking, disk_fault, locked};
 
 const SERVE: &str = "serve";
 
 pub struct LocalHost {
+    home: Home,
     folder: PathBuf,
     attended: Mutex<BTreeMap<RunId, Lock>>,
     serving: OnceLock<(String, Lock)>,
@@ -26,7 +31,7 @@ pub struct LocalHost {
 
 impl LocalHost {
     pub fn new(home: &Home) -> LocalHost {
-        LocalHost { folder: home.locks(), attended: Mutex::default(), serving: OnceLock::new() }
+        LocalHost { home: home.clone(), folder: home.locks(), attended: Mutex::default(), serving: OnceLock::new() }
     }
 
     /// The runs that this process attends.
@@ -138,6 +143,13 @@ impl Host for LocalHost {
         if let Some(lock) = locked(&self.attended).remove(run) {
             lock.remove();
         }
+    }
+
+    fn forget(&self, run: &RunId) -> Pin<Box<dyn Future<Output = Result<(), Fault>> + Send>> {
+        let emptied = retention::own_folders(run).map(|folder| self.home.blobs().join(folder));
+        let folders = [run_folders(self.home.path(), run), emptied].concat();
+        let remove = |folder: &PathBuf| if_there(fs::remove_dir_all(folder)).map(drop).map_err(disk_fault(folder));
+        Box::pin(blocking(move || folders.iter().try_for_each(remove)))
     }
 }
 

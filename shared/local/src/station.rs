@@ -70,12 +70,18 @@ impl Station {
         tokio::select! {
             error = self.scheduler.clone().drive(handle) => error,
             never = self.keep_watch() => match never {},
+            never = self.keep_tidy() => match never {},
         }
     }
 
     /// For when the work has stopped. Whoever carries on the runs does the interrupted steps again.
     pub async fn end_children(&self) {
         self.steps.shut_down().await;
+    }
+
+    /// Removes a piece of what has outlived the home's retention.
+    pub async fn tidy(&self) -> Result<(), EngineError> {
+        self.engine.tidy(self.home.retention()?).await.map(drop)
     }
 
     pub fn wake(&self, wake: Wake) {
@@ -144,6 +150,13 @@ impl Station {
                 swept = Instant::now();
             }
             tokio::time::sleep(POLL).await;
+        }
+    }
+
+    async fn keep_tidy(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(SWEEP).await;
+            log_failure(self.tidy().await);
         }
     }
 

@@ -67,6 +67,14 @@ fn deploy_changes_only_what_is_new_and_keeps_settings_and_state() {
     assert_ne!(after["CodeSha256"], before["CodeSha256"]);
     assert_eq!(after["Environment"]["Variables"]["TOWPATH_GITHUB_API"], "https://git.example.com/api/v3");
 
+    let retention = |options: &[&str]| {
+        account.deploy(options).exits(0);
+        account.function("driver")["Environment"]["Variables"]["TOWPATH_RETENTION_DAYS"].take()
+    };
+    assert_eq!(after["Environment"]["Variables"]["TOWPATH_RETENTION_DAYS"], "90");
+    assert_eq!([retention(&["--artifact-days", "400"]), retention(&[])], ["400"; 2]);
+    assert_eq!(retention(&["--retention", "forever"]), "0");
+
     let key = json!({"pk": {"S": "kept"}, "sk": {"S": "kept"}});
     account.place.aws("dynamodb", "PutItem", json!({"TableName": "towpath", "Item": key}));
     account.delete_main_stack();

@@ -16,6 +16,7 @@ mod overlap_on_dynamodb;
 mod ports;
 mod release;
 mod releases;
+mod retention;
 pub mod rig;
 mod services;
 mod shop;

@@ -1,4 +1,4 @@
-//! The stories about lanes and approvals, with their records in the emulator's DynamoDB.
+//! The stories about lanes, approvals and retention, with their records in the emulator's DynamoDB.
 
 use std::sync::{Arc, LazyLock};
 
@@ -11,7 +11,9 @@ use super::rig;
 use crate::world::Ground;
 
 /// Not the installation's table, whose sweep would take these runs for its own.
-static TABLE: LazyLock<String> = LazyLock::new(|| {
+static TABLE: LazyLock<String> = LazyLock::new(new_table);
+
+fn new_table() -> String {
     let name = rig::unique("stories");
     let keys = json!([{"AttributeName": "pk", "KeyType": "HASH"}, {"AttributeName": "sk", "KeyType": "RANGE"}]);
     let types = json!([{"AttributeName": "pk", "AttributeType": "S"}, {"AttributeName": "sk", "AttributeType": "S"}]);
@@ -19,10 +21,14 @@ static TABLE: LazyLock<String> = LazyLock::new(|| {
         json!({"TableName": name, "BillingMode": "PAY_PER_REQUEST", "KeySchema": keys, "AttributeDefinitions": types});
     rig::aws("dynamodb", "CreateTable", table);
     name
-});
+}
 
 fn dynamodb() -> Ground {
-    Ground::new(async { (Arc::new(DynamoStore::new(&config().await, TABLE.clone())) as Arc<dyn Store>, ()) })
+    on_table(TABLE.clone())
+}
+
+fn on_table(table: String) -> Ground {
+    Ground::new(async { (Arc::new(DynamoStore::new(&config().await, table)) as Arc<dyn Store>, ()) })
 }
 
 mod lanes {
@@ -31,4 +37,9 @@ mod lanes {
 
 mod approvals {
     crate::stories::approvals::all!(super::dynamodb());
+}
+
+/// Each on a table of its own, since retention acts on every pipeline there.
+mod retention {
+    crate::stories::retention::all!(super::on_table(super::new_table()));
 }

@@ -11,6 +11,7 @@ mod interruptions;
 mod lanes;
 mod pages;
 mod releases;
+mod retention;
 mod running;
 pub mod serving;
 mod sources;

@@ -15,6 +15,7 @@ mod order;
 mod pace;
 mod paths;
 mod previews;
+pub mod retention;
 mod retries;
 mod rollbacks;
 mod sources;
@@ -26,4 +27,8 @@ mod lanes_on_sqlite {
 
 mod approvals_on_sqlite {
     super::approvals::all!(crate::world::Ground::sqlite());
+}
+
+mod retention_on_sqlite {
+    super::retention::all!(crate::world::Ground::sqlite());
 }

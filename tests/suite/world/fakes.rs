@@ -71,6 +71,7 @@ pub struct State {
     pub dice: Dice,
     pub timers: Vec<Timer>,
     pub blobs: BTreeMap<String, Vec<u8>>,
+    pub written: BTreeMap<String, Timestamp>,
     pub revisions: Vec<Revision>,
     pub head: Option<String>,
     pub source_fault: Option<Fault>,
@@ -187,7 +188,12 @@ impl Timers for Fakes {
 #[async_trait]
 impl Blobs for Fakes {
     async fn put(&self, key: &str, bytes: Vec<u8>) -> Result<(), Fault> {
-        self.call(|state| Ok(state.blobs.insert(key.to_owned(), bytes))).await.map(drop)
+        self.call(|state| {
+            state.blobs.insert(key.to_owned(), bytes);
+            state.written.insert(key.to_owned(), state.now);
+            Ok(())
+        })
+        .await
     }
 
     async fn get(&self, key: &str) -> Result<Option<Vec<u8>>, Fault> {
@@ -208,6 +214,23 @@ impl Blobs for Fakes {
 
     async fn exists(&self, key: &str) -> Result<bool, Fault> {
         self.call(|state| Ok(state.blobs.contains_key(key))).await
+    }
+
+    async fn list(&self, folder: &str, after: Option<&str>, limit: usize) -> Result<Vec<Listed>, Fault> {
+        self.call(|state| {
+            let keys = state.blobs.keys().filter(|key| key.starts_with(folder) && Some(key.as_str()) > after);
+            let written = |key: &String| state.written.get(key).copied().unwrap_or(DAWN);
+            Ok(keys.take(limit).map(|key| Listed { key: key.clone(), written: written(key) }).collect())
+        })
+        .await
+    }
+
+    async fn delete(&self, keys: &[String]) -> Result<(), Fault> {
+        self.call(|state| {
+            state.blobs.retain(|key, _| !keys.contains(key));
+            Ok(())
+        })
+        .await
     }
 }
 

@@ -26,6 +26,7 @@ pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 pub struct Settings {
     pub github_api: Option<String>,
     pub log_days: Option<u32>,
+    /// The retention of runs; 0 keeps them for ever.
     pub artifact_days: Option<u32>,
     pub metrics: Option<bool>,
 }
@@ -66,6 +67,7 @@ pub async fn deploy(
     let mut parameters = vec![
         ("Table", storage.remove("Table")),
         ("Bucket", Some(bucket)),
+        ("RetentionDays", storage.remove("RetentionDays")),
         ("Version", Some(env!("CARGO_PKG_VERSION").to_owned())),
         ("Architecture", Some(code.architecture.to_owned())),
         ("GitHubApi", settings.github_api),

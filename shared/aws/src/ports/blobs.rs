@@ -6,11 +6,12 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::primitives::{ByteStream, Length};
-use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart};
+use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, Delete, ObjectIdentifier};
 use futures::{StreamExt, TryStreamExt, stream};
 use tempfile::TempPath;
 use towpath_core::task::Fault;
-use towpath_engine::ports::{BlobFile, Blobs};
+use towpath_core::time::Timestamp;
+use towpath_engine::ports::{BlobFile, Blobs, Listed};
 
 use crate::fault::{self, Call};
 use crate::transfer::{self, disk_fault};
@@ -111,6 +112,40 @@ impl Blobs for S3Blobs {
             Ok(_) => Ok(true),
             Err(error) if fault::is_missing(&error) => Ok(false),
             Err(error) => Err(self.reading(key).fault(&error)),
+        }
+    }
+
+    async fn list(&self, folder: &str, after: Option<&str>, limit: usize) -> Result<Vec<Listed>, Fault> {
+        let call = Call::new("s3:ListBucket", self.name(folder));
+        let request = self.client.list_objects_v2().bucket(&self.bucket).prefix(folder);
+        let mut pages = request.set_start_after(after.map(str::to_owned)).into_paginator().send();
+        let mut found = Vec::new();
+        // A page may be short and still not the last.
+        while found.len() < limit
+            && let Some(page) = pages.try_next().await.map_err(|error| call.fault(&error))?
+        {
+            found.extend(page.contents().iter().filter_map(|object| {
+                let written = Timestamp(object.last_modified()?.to_millis().ok()?);
+                Some(Listed { key: object.key()?.to_owned(), written })
+            }));
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+
+    async fn delete(&self, keys: &[String]) -> Result<(), Fault> {
+        let Some(first) = keys.first() else { return Ok(()) };
+        let objects = keys.iter().map(|key| ObjectIdentifier::builder().key(key).build()).collect::<Result<_, _>>();
+        let delete = objects.and_then(|objects| Delete::builder().set_objects(Some(objects)).quiet(true).build());
+        let delete = delete.map_err(|error| Fault::unreachable(error.to_string()))?;
+        let reply = self.client.delete_objects().bucket(&self.bucket).delete(delete).send().await;
+        // Each object can fail on its own, under HTTP 200.
+        match reply.map_err(|error| Call::new("s3:DeleteObject", self.name(first)).fault(&error))?.errors() {
+            [] => Ok(()),
+            [refusal, ..] => {
+                let (name, code) = (self.name(refusal.key().unwrap_or(first)), refusal.code().unwrap_or_default());
+                Err(Fault::unreachable(format!("s3:DeleteObject on {name} was refused ({code})")))
+            }
         }
     }
 }

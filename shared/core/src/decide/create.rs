@@ -165,11 +165,19 @@ pub fn may_operate(draft: &mut Draft, pipeline: &str, caller: &Caller) -> Result
 
 /// The head of a run that has not ended.
 pub(super) fn active_head(draft: &mut Draft, run: &RunId) -> Result<Head, Refusal> {
-    let head = draft.peek(&keys::head(run)).ok_or_else(|| no_such_run(run))?;
+    let head = draft.peek(&keys::head(run)).ok_or_else(|| missing_run(draft, run))?;
     if head.state.has_ended() {
         return Err(Refusal::TooLate(format!("{run} has already ended: {}", head.state)));
     }
     Ok(head)
+}
+
+/// Why a run has no head.
+pub fn missing_run(draft: &mut Draft, run: &RunId) -> Refusal {
+    if !draft.peek(&keys::pipeline(&run.pipeline)).is_some_and(|it| (1..=it.last_run).contains(&run.number)) {
+        return no_such_run(run);
+    }
+    Refusal::NotFound(format!("{run} was removed after the retention period; `towpath history` still says what it did"))
 }
 
 pub fn no_such_run(run: &RunId) -> Refusal {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::create::{may_operate, no_such_run, tidy_name};
+use super::create::{may_operate, missing_run, tidy_name};
 use super::run::Run;
 use super::{Draft, Refusal, journal};
 use crate::approval::Caller;
@@ -30,7 +30,7 @@ pub fn retry(
     caller: &Caller,
 ) -> Result<Retried, Refusal> {
     may_operate(draft, &id.pipeline, caller)?;
-    draft.peek(&keys::head(id)).ok_or_else(|| no_such_run(id))?;
+    draft.peek(&keys::head(id)).ok_or_else(|| missing_run(draft, id))?;
     let never_began = || Refusal::TooLate(format!("{id} could not start; repair the pipeline file and release again"));
     let mut run = Run::open(draft, id).ok_or_else(never_began)?;
     if run.head.cancel.is_some() {

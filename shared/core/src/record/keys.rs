@@ -8,6 +8,7 @@
 //! | `run#P#N` | `head`, `warnings`, `step#ID`, `lane#ID`, `stage#NAME`, `asking#…`, `mail#…`, `history#…` | one run |
 //! | `audit#P` | time, then what makes it unique | who did what; never removed |
 //! | `link#HASH`, `operation#ID` | `-` | the way back from a link or an event |
+//! | `retention` | name | [`Ledger`] |
 //! | `outbox` | id | a notice not yet sent |
 
 use std::marker::PhantomData;
@@ -19,11 +20,13 @@ use super::{
 use crate::audit::AuditEntry;
 use crate::notice::Message;
 use crate::registration::Registration;
+use crate::retention::Ledger;
 use crate::task::RunId;
 use crate::time::{Span, Timestamp};
 
 pub const PIPELINES: &str = "pipelines";
 pub const REGISTRATIONS: &str = "registrations";
+pub const RETENTION: &str = "retention";
 pub const OUTBOX: &str = "outbox";
 pub const STEP: &str = "step#";
 pub const LANE: &str = "lane#";
@@ -128,6 +131,10 @@ pub fn link(token: &str) -> Id<Link> {
 
 pub fn operation(id: &str) -> Id<Operation> {
     Id::new(format!("operation#{}", digest(id)), "-")
+}
+
+pub fn retention(pipeline: &str) -> Id<Ledger> {
+    Id::new(RETENTION, pipeline)
 }
 
 pub fn outbox(id: &str) -> Id<Message> {

@@ -24,6 +24,7 @@ use towpath_core::task::RunId;
 pub use self::link::{LinkBallot, LinkLane, LinkPage, LinkState, Links, ShownFile};
 pub use self::overview::{AuditPage, AuditQuery, Changes, HistoryPage, Place, Whereabouts};
 pub use self::requests::{FreezeRequest, RollbackRequest, StartRequest};
+pub use self::served::MOST_RUNS;
 pub use crate::ports::LogPage;
 
 /// Acts for one [`Caller`], who is fixed when it is made.

@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{Engine, EngineError};
 
-const MOST_RUNS: usize = 1_000;
+/// What one call of [`Api::runs`] is sure to give, if there are so many.
+pub const MOST_RUNS: usize = 1_000;
 
 struct Served {
     engine: Engine,
@@ -98,11 +99,8 @@ impl Api for Served {
     async fn runs(&self, pipeline: &str, before: Option<u64>, limit: usize) -> Result<Vec<RunSummary>, ApiError> {
         let record = self.pipeline(pipeline).await?;
         let newest = before.map_or(record.last_run, |before| before.saturating_sub(1).min(record.last_run));
-        let runs: Vec<_> = (1..=newest)
-            .rev()
-            .take(limit.min(MOST_RUNS))
-            .map(|number| RunId { pipeline: pipeline.into(), number })
-            .collect();
+        let numbers = self.engine.stored_runs(pipeline, newest, limit.min(MOST_RUNS)).await?;
+        let runs: Vec<_> = numbers.into_iter().map(|number| RunId { pipeline: pipeline.into(), number }).collect();
         let host = &self.engine.ports.host;
         // Asked first, as in `status`.
         let attended: Vec<_> =
@@ -124,7 +122,7 @@ impl Api for Served {
             return Err(ApiError::NotFound(format!("{pipeline} has no runs yet{why}")));
         }
         let run = RunId { pipeline: pipeline.into(), number: run.unwrap_or(record.last_run) };
-        let mut status = self.engine.status(&run).await?.ok_or_else(|| create::no_such_run(&run))?;
+        let Some(mut status) = self.engine.status(&run).await? else { return Err(self.engine.missing_run(&run).await) };
         if run.number == record.last_run || !status.summary.state.has_ended() {
             status.freezes = self.engine.get(&keys::freezes(pipeline)).await?.unwrap_or_default().list;
         }

@@ -22,8 +22,12 @@ impl Engine {
         Arc::new(self.clone())
     }
 
-    async fn link(&self, token: &str) -> Result<Link, ApiError> {
-        self.get(&keys::link(token)).await?.ok_or_else(unknown_link)
+    async fn link(&self, token: &str) -> Result<(Link, Head), ApiError> {
+        let link = self.get(&keys::link(token)).await?.ok_or_else(unknown_link)?;
+        let removed =
+            || ApiError::Refused(format!("{} has ended, and was removed after the retention period", link.run));
+        let head = self.get(&keys::head(&link.run)).await?.ok_or_else(removed)?;
+        Ok((link, head))
     }
 
     async fn link_lane(
@@ -132,13 +136,12 @@ impl Engine {
 #[async_trait]
 impl Links for Engine {
     async fn show(&self, token: &str) -> Result<LinkPage, ApiError> {
-        let Link { run, stage, approver } = self.link(token).await?;
-        let head = self.get(&keys::head(&run)).await?.ok_or_else(unknown_link)?;
+        let (Link { stage, approver, .. }, head) = self.link(token).await?;
         self.approval_page(head, &stage, &Voter::Link(approver)).await
     }
 
     async fn decide(&self, token: &str, ballot: &LinkBallot) -> Result<Vec<Decided>, ApiError> {
-        let Link { run, stage, approver } = self.link(token).await?;
+        let (Link { run, stage, approver }, _) = self.link(token).await?;
         self.cast_in_stage(&run, &stage, &Voter::Link(approver), ballot).await
     }
 }

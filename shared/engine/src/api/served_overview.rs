@@ -18,10 +18,17 @@ const HISTORY_PAGE: usize = 50;
 
 impl Engine {
     pub(super) async fn head_of(&self, run: &RunId) -> Result<Head, ApiError> {
-        Ok(self.get(&keys::head(run)).await?.ok_or_else(|| create::no_such_run(run))?)
+        match self.get(&keys::head(run)).await? {
+            Some(head) => Ok(head),
+            None => Err(self.missing_run(run).await),
+        }
     }
 
-    async fn heads(&self, pipeline: &str, numbers: Vec<u64>) -> Result<Vec<Head>, EngineError> {
+    pub(super) async fn missing_run(&self, run: &RunId) -> ApiError {
+        self.session().apply(|draft| create::missing_run(draft, run)).await.map_or_else(Into::into, Into::into)
+    }
+
+    pub(crate) async fn heads(&self, pipeline: &str, numbers: Vec<u64>) -> Result<Vec<Head>, EngineError> {
         let ids: Vec<_> =
             numbers.into_iter().map(|number| keys::head(&RunId { pipeline: pipeline.into(), number })).collect();
         Ok(self.get_all(&ids).await?.into_iter().flatten().collect())
@@ -29,7 +36,7 @@ impl Engine {
 
     /// A rollback's plan is an old one.
     pub(super) async fn newest_plan(&self, pipeline: &str, last_run: u64) -> Result<Option<Arc<Graph>>, EngineError> {
-        for number in (1..=last_run).rev() {
+        for number in self.stored_runs(pipeline, last_run, usize::MAX).await? {
             let head = self.heads(pipeline, vec![number]).await?.pop().filter(|head| head.course.rollback.is_none());
             if let Some(digest) = head.and_then(|head| head.plan) {
                 return self.plan(&digest).await.map(Some);

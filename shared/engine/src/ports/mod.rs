@@ -45,6 +45,24 @@ pub trait Blobs: Send + Sync {
     async fn open(&self, key: &str) -> Result<BlobFile, Fault>;
 
     async fn exists(&self, key: &str) -> Result<bool, Fault>;
+
+    /// The blobs under `folder`, which ends in a slash, in the byte order of their keys and only those
+    /// after `after`. Fewer than `limit`, which is at most 1,000, means that there are no more.
+    /// A store that lists nothing keeps everything.
+    async fn list(&self, _folder: &str, _after: Option<&str>, _limit: usize) -> Result<Vec<Listed>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// At most 1,000. One that is gone already is no fault.
+    async fn delete(&self, _keys: &[String]) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub key: String,
+    pub written: Timestamp,
 }
 
 #[derive(Debug)]
@@ -133,4 +151,9 @@ pub trait Host: Send + Sync {
 
     /// Undoes `attend` for a run that was not stored after all.
     fn leave(&self, _run: &RunId) {}
+
+    /// Deletes what the machine itself holds of a run that has been removed, such as its logs.
+    fn forget(&self, _run: &RunId) -> BoxFuture<'static, Result<(), Fault>> {
+        Box::pin(async { Ok(()) })
+    }
 }

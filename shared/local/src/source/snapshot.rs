@@ -27,9 +27,8 @@ pub async fn snapshot(root: &Path, home: &Home, pipeline: &str, blobs: &dyn Blob
     let (root, home, path) = (root.to_owned(), home.path().to_owned(), zip.to_path_buf());
     let (commit, digest) = blocking(move || pack(&root, &home, &path)).await?;
     let key = format!("{}sources/tree-{digest}.zip", pipeline_prefix(pipeline));
-    if !blobs.exists(&key).await? {
-        blobs.put_file(&key, &zip).await?;
-    }
+    // Also if an earlier run has stored it: retention goes by its age until this run names it.
+    blobs.put_file(&key, &zip).await?;
     Ok(Snapshot { commit, source: Artifact { key } })
 }
 

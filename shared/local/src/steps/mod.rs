@@ -7,7 +7,7 @@ pub mod build;
 mod collect;
 pub mod deploy;
 mod driver;
-mod files;
+pub(crate) mod files;
 mod job;
 mod log;
 mod mask;
@@ -23,6 +23,7 @@ use std::sync::Arc;
 use towpath_engine::ports::{Blobs, Drivers, Timers};
 
 pub use self::driver::Steps;
+pub(crate) use self::driver::run_folders;
 pub use self::job::{Halt, Job, Stopper};
 pub use self::process::group::hurry;
 

@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 use maud::{Markup, html};
 use serde::Deserialize;
 use towpath_core::registration::SourceSpec;
+use towpath_core::retention;
 use towpath_engine::api::{ApiError, PipelineSummary, RunSummary};
 
 use super::frame::Frame;
@@ -98,7 +99,8 @@ pub async fn runs(State(site): State<Arc<Site>>, Path(pipeline): Path<String>, Q
     let runs = site.api.runs(&pipeline, older.before, RUNS_PER_PAGE).await?;
     let frozen = site.api.whereabouts(&pipeline).await?.freezes;
     let first = older.before.map(|_| pipeline_address(&pipeline) + "/runs");
-    let next = runs.last().filter(|last| last.run > 1).map(|last| format!("?before={}", last.run));
+    let is_all = runs.len() < RUNS_PER_PAGE;
+    let next = runs.last().filter(|last| last.run > 1 && !is_all).map(|last| format!("?before={}", last.run));
     let title = format!("Runs of {pipeline}");
     let frame =
         Frame { pipeline: Some(pipeline.as_str()), place: Some("/runs"), ..Frame::new(&title, Some(site.refresh)) };
@@ -109,7 +111,7 @@ pub async fn runs(State(site): State<Arc<Site>>, Path(pipeline): Path<String>, Q
             table.stacks {
                 thead { tr { @for name in ["Run", "State", "Commit", "Cause", "Started", "Time"] { th scope="col" { (name) } } } }
                 tbody {
-                    @for run in &runs {
+                    @for (index, run) in runs.iter().enumerate() {
                         tr {
                             td.tight { a href=(run_address(&pipeline, run.run)) { strong { "Run " (run.run) } } }
                             td.tight { (run_badge(run.state)) }
@@ -117,6 +119,10 @@ pub async fn runs(State(site): State<Arc<Site>>, Path(pipeline): Path<String>, Q
                             td.faint.tight { (run.cause) }
                             td.faint.tight { (ago(run.started)) }
                             td.faint.tight { (length(end_of(run) - run.started)) }
+                        }
+                        @let older = runs.get(index + 1).map(|older| older.run).or(is_all.then_some(0));
+                        @if let Some(gap) = older.and_then(|older| retention::gap(run.run, older)) {
+                            tr { td.faint colspan="6" { (gap) } }
                         }
                     }
                 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use towpath_core::kinds::{self, CodeDeploy};
 use towpath_core::state::FailReason;
-use towpath_core::task::{Artifact, Fault, Outputs, Progress, Report, Success, Task};
+use towpath_core::task::{Artifact, Fault, Outputs, Progress, Report, RunId, Success, Task};
 use towpath_engine::ports::{Host, System};
 
 use crate::disk_fault;
@@ -76,17 +76,22 @@ impl Outcome {
     }
 }
 
-fn run_folder(home: &Path, what: &str, task: &Task) -> PathBuf {
-    home.join(what).join(file_name(&task.run.pipeline)).join(task.run.number.to_string())
+fn run_folder(home: &Path, what: &str, run: &RunId) -> PathBuf {
+    home.join(what).join(file_name(&run.pipeline)).join(run.number.to_string())
+}
+
+/// All that a run's attempts leave in the home.
+pub(crate) fn run_folders(home: &Path, run: &RunId) -> [PathBuf; 2] {
+    ["logs", "jobs"].map(|what| run_folder(home, what, run))
 }
 
 pub(super) fn log_path(home: &Path, task: &Task) -> PathBuf {
-    run_folder(home, "logs", task).join(format!("{}.log", file_name(&task.step)))
+    run_folder(home, "logs", &task.run).join(format!("{}.log", file_name(&task.step)))
 }
 
 impl Attempt {
     pub fn new(home: &Path, task: &Task) -> Result<Attempt, Fault> {
-        let file = |ending| run_folder(home, "jobs", task).join(format!("{}.{ending}", file_name(&task.token)));
+        let file = |ending| run_folder(home, "jobs", &task.run).join(format!("{}.{ending}", file_name(&task.token)));
         let place =
             (task.kind == kinds::CODEDEPLOY).then(|| task.settings()).transpose()?.map(|settings: CodeDeploy| {
                 let environment =

@@ -19,6 +19,7 @@ use towpath_core::time::Span;
 use towpath_engine::bake::Baker;
 use towpath_engine::ports::{Blobs, Drivers, Host, LogPage, StepDriver, System, Timer, Timers, Wake};
 
+pub(crate) use self::attempt::run_folders;
 use self::attempt::{Attempt, Outcome, Remains};
 use self::board::{Board, Seen};
 use super::deploy::Held;

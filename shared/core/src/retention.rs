@@ -1,0 +1,251 @@
+//! Which runs are removed once they are old, and how far that has come.
+//!
+//! A run is removed when its head is, in one commit. Its files and other records follow, and until
+//! they have gone the pipeline's [`Ledger`] says so. The audit trail is never touched.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::decide::Draft;
+use crate::record::{Head, IndexSet, LaneRecord, PipelineRecord, StepRecord, keys};
+use crate::task::{RunId, pipeline_prefix};
+use crate::text::shorten;
+use crate::time::{Span, Timestamp};
+
+const DAY: Span = Span::days(1);
+const LONGEST: Span = Span::days(36_500);
+/// A source or a plan is stored before the record that names it.
+const TIME_TO_MAKE_A_RUN: Span = Span::hours(1);
+
+/// In place of a pipeline's name, for the ledger of the plans, which all pipelines share.
+pub const ALL_PLANS: &str = "#plans";
+
+/// How long a run is kept after it has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retention {
+    For(Span),
+    ForEver,
+}
+
+impl Default for Retention {
+    fn default() -> Retention {
+        Retention::For(Span::days(90))
+    }
+}
+
+impl Retention {
+    /// As the templates say it, where 0 is for ever.
+    pub fn of_days(days: u32) -> Retention {
+        if days == 0 { Retention::ForEver } else { Retention::For(Span::days(days.into())) }
+    }
+
+    /// The reverse of [`Retention::of_days`]. `None` unless it is whole days.
+    pub fn days(self) -> Option<u32> {
+        match self {
+            Retention::ForEver => Some(0),
+            Retention::For(span) => u32::try_from(span.0 / DAY.0).ok().filter(|_| span.0.is_multiple_of(DAY.0)),
+        }
+    }
+}
+
+/// `forever`, `30d`, `12h`, or a bare number of days.
+impl FromStr for Retention {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Retention, String> {
+        let text = text.trim();
+        if text.eq_ignore_ascii_case("forever") {
+            return Ok(Retention::ForEver);
+        }
+        let span = text.parse().or_else(|_| format!("{text}d").parse::<Span>()).ok();
+        span.filter(|&span| span > Span::ZERO && span <= LONGEST).map(Retention::For).ok_or_else(|| {
+            format!(
+                "`{}` is no retention; write `forever`, or a time such as `30d`, up to `{LONGEST}`",
+                shorten(text, 40)
+            )
+        })
+    }
+}
+
+/// What has been removed of one pipeline.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    removed: IndexSet,
+    /// Removed runs that may still have files or records.
+    pub clearing: BTreeSet<u64>,
+    /// When there was last nothing more to remove.
+    tidied: Option<Timestamp>,
+}
+
+impl Ledger {
+    /// Whether it is time to look at the runs again.
+    pub fn is_due(&self, keep: Span, now: Timestamp) -> bool {
+        self.tidied.is_none_or(|tidied| tidied + keep.min(DAY) <= now)
+    }
+
+    /// The runs that are left, from `newest` down.
+    pub fn stored(&self, newest: u64) -> impl Iterator<Item = u64> {
+        (1..=newest).rev().filter(|&number| !self.removed.contains(number as usize))
+    }
+}
+
+/// Is shown every stored run of a pipeline, and says what nothing needs any more.
+pub struct Survey {
+    keep: Span,
+    now: Timestamp,
+    /// Kept whatever their age, together with what they have borrowed.
+    pinned: BTreeSet<u64>,
+    borrowed: BTreeSet<u64>,
+    /// Each run with its source, and whether it is old and not pinned.
+    runs: Vec<(u64, String, bool)>,
+}
+
+impl Survey {
+    /// `lanes` must be read after `pipeline` and before the heads, so that a run that borrows from a
+    /// lane meanwhile shows in one of the two.
+    pub fn new(keep: Span, now: Timestamp, pipeline: &PipelineRecord, lanes: &[LaneRecord]) -> Survey {
+        let in_use = lanes.iter().flat_map(LaneRecord::runs_in_use);
+        let pinned = in_use.chain(pipeline.active.iter().copied()).chain([pipeline.last_run]).collect();
+        Survey { keep, now, pinned, borrowed: BTreeSet::new(), runs: Vec::new() }
+    }
+
+    pub fn add(&mut self, head: &Head) {
+        let is_spent = has_aged(head, self.keep, self.now) && !self.pinned.contains(&head.run.number);
+        // A run that is kept only for its own files keeps no other. Otherwise two stages that change
+        // by turns would chain every run to the first.
+        if !is_spent {
+            self.borrowed.extend(head.borrowed.iter().copied());
+        }
+        self.runs.push((head.run.number, head.source.key.clone(), is_spent));
+    }
+
+    /// The runs to remove, oldest first.
+    pub fn spent(&self) -> Vec<u64> {
+        let spent = self.runs.iter().filter(|(number, _, is_spent)| *is_spent && !self.borrowed.contains(number));
+        spent.map(|(number, ..)| *number).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Once those are removed: whether a file in one of the [`shared_folders`], written at that time, can go.
+    pub fn is_unused(&self) -> impl Fn(&str, Timestamp) -> bool {
+        let kept = self.runs.iter().filter(|(number, _, is_spent)| !is_spent || self.borrowed.contains(number));
+        let sources: BTreeSet<&str> = kept.map(|(_, source, _)| stem(source)).collect();
+        move |key: &str, written: Timestamp| is_stale(written, self.keep, self.now) && !sources.contains(stem(key))
+    }
+}
+
+/// Is shown every stored run of every pipeline, and says which plans none of them needs.
+pub struct Plans {
+    keep: Span,
+    now: Timestamp,
+    used: BTreeSet<String>,
+}
+
+impl Plans {
+    pub const FOLDER: &str = "plans/";
+
+    pub fn new(keep: Span, now: Timestamp) -> Plans {
+        Plans { keep, now, used: BTreeSet::new() }
+    }
+
+    /// True if the run's steps must be shown too. A young run stored its child steps too lately for them to go.
+    pub fn add(&mut self, head: &Head) -> bool {
+        self.used.extend(head.plan.as_deref().map(keys::plan_blob));
+        head.started + self.keep <= self.now + TIME_TO_MAKE_A_RUN
+    }
+
+    pub fn add_steps(&mut self, steps: &[StepRecord]) {
+        self.used.extend(steps.iter().filter_map(|step| Some(keys::plan_blob(&step.family.as_ref()?.plan))));
+    }
+
+    pub fn is_unused(&self, key: &str, written: Timestamp) -> bool {
+        is_stale(written, self.keep, self.now) && !self.used.contains(key)
+    }
+}
+
+/// Whoever comes to share a file writes it anew, so its age covers the runs that a survey came too early for.
+fn is_stale(written: Timestamp, keep: Span, now: Timestamp) -> bool {
+    written + keep.max(TIME_TO_MAKE_A_RUN) <= now
+}
+
+/// Files that differ only in their endings belong together. No name in a key holds a dot.
+fn stem(key: &str) -> &str {
+    key.split_once('.').map_or(key, |(stem, _)| stem)
+}
+
+fn has_aged(head: &Head, keep: Span, now: Timestamp) -> bool {
+    head.state.has_ended() && head.todo.is_empty() && head.since + keep <= now
+}
+
+/// The blob prefixes that hold what belongs to one run alone.
+pub fn own_folders(run: &RunId) -> [String; 2] {
+    [
+        format!("{}runs/{}/", pipeline_prefix(&run.pipeline), run.number),
+        format!("approvals/{}/{}/", run.pipeline, run.number),
+    ]
+}
+
+/// The blob prefixes that hold what several runs, or none, may use.
+pub fn shared_folders(pipeline: &str) -> [String; 2] {
+    ["sources", "images"].map(|folder| format!("{}{folder}/", pipeline_prefix(pipeline)))
+}
+
+/// Removes runs that a survey found spent. False, with nothing changed, if a run has begun or ended
+/// since it read `surveyed`: that one may need them.
+pub fn remove(draft: &mut Draft, pipeline: &str, surveyed: &PipelineRecord, numbers: &[u64], keep: Span) -> bool {
+    let heads: Vec<_> =
+        numbers.iter().map(|&number| keys::head(&RunId { pipeline: pipeline.to_owned(), number })).collect();
+    let now = draft.now;
+    let revived = heads.iter().filter_map(|id| draft.peek(id)).filter(|head| !has_aged(head, keep, now)).count();
+    if draft.get(&keys::pipeline(pipeline)).as_ref() != Some(surveyed) || revived > 0 {
+        return false;
+    }
+    heads.iter().for_each(|id| draft.delete(id));
+    change_ledger(draft, pipeline, |ledger| {
+        numbers.iter().for_each(|&number| ledger.removed.insert(number as usize));
+        ledger.clearing.extend(numbers);
+    });
+    true
+}
+
+pub fn note_cleared(draft: &mut Draft, run: &RunId) {
+    change_ledger(draft, &run.pipeline, |ledger| ledger.clearing.retain(|&number| number != run.number));
+}
+
+pub fn note_tidied(draft: &mut Draft, pipeline: &str) {
+    let now = draft.now;
+    change_ledger(draft, pipeline, |ledger| ledger.tidied = Some(now));
+}
+
+fn change_ledger(draft: &mut Draft, pipeline: &str, change: impl FnOnce(&mut Ledger)) {
+    let id = keys::retention(pipeline);
+    let mut ledger = draft.peek(&id).unwrap_or_default();
+    change(&mut ledger);
+    draft.put(&id, &ledger);
+}
+
+/// What to say of the numbers between two neighbours in a list of runs. After the last, `older` is 0.
+pub fn gap(newer: u64, older: u64) -> Option<String> {
+    match newer.saturating_sub(older) {
+        0 | 1 => None,
+        2 => Some(format!("run {} was removed after the retention period", older + 1)),
+        _ => Some(format!("runs {} to {} were removed after the retention period", older + 1, newer - 1)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_retention_reads_as_people_write_it_and_zero_is_not_guessed_at() {
+        for (text, days) in [("30", Some(30)), (" 30d\r\n", Some(30)), ("Forever", Some(0)), ("36h", None)] {
+            assert_eq!(text.parse().map(Retention::days), Ok(days), "{text}");
+        }
+        for bad in ["", "0", "0d", "-1", "never", "1.5", "36501"] {
+            assert!(bad.parse::<Retention>().is_err(), "{bad}");
+        }
+    }
+}

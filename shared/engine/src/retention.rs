@@ -1,0 +1,192 @@
+//! Removing old runs, a piece at a time. The rule is [`towpath_core::retention`].
+
+use std::collections::HashMap;
+
+use towpath_core::limits;
+use towpath_core::record::{LaneRecord, PipelineRecord, keys};
+use towpath_core::retention::{self, ALL_PLANS, Ledger, Plans, Retention, Survey};
+use towpath_core::task::RunId;
+use towpath_core::time::{Span, Timestamp};
+
+use crate::ports::{Action, Expect, Query, Transaction, Write};
+use crate::{Engine, EngineError};
+
+/// A small run takes three or four.
+const DELETIONS_IN_A_PIECE: usize = 300;
+const RUNS_IN_A_COMMIT: usize = 25;
+const HEADS_AT_ONCE: usize = 500;
+/// What S3 lists, and deletes, in one call.
+const BLOBS_AT_ONCE: usize = 1_000;
+/// A commit's size counts the records that it deletes.
+const BYTES_IN_A_COMMIT: usize = limits::COMMIT_BYTES - 2 * limits::RECORD_BYTES;
+
+impl Engine {
+    /// Removes a bounded piece of what has outlived `retention`, and says whether that was all. It
+    /// looks at a pipeline's runs once a day, so it can be called often. It may die at any point, or
+    /// run twice at once.
+    pub async fn tidy(&self, retention: Retention) -> Result<bool, EngineError> {
+        let mut ledgers: HashMap<String, Ledger> = self.list(keys::RETENTION, "").await?.into_iter().collect();
+        let mut piece = Piece { engine: self, deletions: 0 };
+        let mut result = Ok::<_, EngineError>(true);
+        for (pipeline, record) in self.list::<PipelineRecord>(keys::PIPELINES, "").await? {
+            let ledger = ledgers.remove(&pipeline).unwrap_or_default();
+            // One pipeline that cannot be read keeps no other waiting.
+            let done = piece.tidy(&pipeline, &record, &ledger, retention).await;
+            result = result.and_then(|so_far| Ok(done? && so_far));
+        }
+        let ledger = ledgers.remove(ALL_PLANS).unwrap_or_default();
+        match (result?, retention) {
+            (true, Retention::For(keep)) if ledger.is_due(keep, self.now()) => piece.delete_plans(keep).await,
+            (done, _) => Ok(done),
+        }
+    }
+
+    /// The numbers of at most `limit` runs that are left, from `newest` down.
+    pub(crate) async fn stored_runs(&self, pipeline: &str, newest: u64, limit: usize) -> Result<Vec<u64>, EngineError> {
+        Ok(self.get(&keys::retention(pipeline)).await?.unwrap_or_default().stored(newest).take(limit).collect())
+    }
+}
+
+/// Each method says whether it got to its end.
+struct Piece<'a> {
+    engine: &'a Engine,
+    deletions: usize,
+}
+
+impl Piece<'_> {
+    fn is_full(&self) -> bool {
+        self.deletions >= DELETIONS_IN_A_PIECE
+    }
+
+    async fn tidy(
+        &mut self,
+        pipeline: &str,
+        record: &PipelineRecord,
+        ledger: &Ledger,
+        retention: Retention,
+    ) -> Result<bool, EngineError> {
+        if !self.clear(pipeline, &Vec::from_iter(ledger.clearing.iter().copied())).await? {
+            return Ok(false);
+        }
+        let keep = match retention {
+            Retention::For(keep) if ledger.is_due(keep, self.engine.now()) => keep,
+            _ => return Ok(true),
+        };
+        if self.is_full() {
+            return Ok(false);
+        }
+        let survey = self.survey(pipeline, record, ledger, keep).await?;
+        for numbers in survey.spent().chunks(RUNS_IN_A_COMMIT) {
+            let mut session = self.engine.session();
+            if self.is_full()
+                || !session.apply(|draft| retention::remove(draft, pipeline, record, numbers, keep)).await?
+            {
+                return Ok(false);
+            }
+            tracing::info!(pipeline, runs = ?numbers, "old runs were removed");
+            if !self.clear(pipeline, numbers).await? {
+                return Ok(false);
+            }
+        }
+        let is_unused = survey.is_unused();
+        for folder in retention::shared_folders(pipeline) {
+            if !self.delete_blobs(&folder, &is_unused).await? {
+                return Ok(false);
+            }
+        }
+        self.engine.session().apply(|draft| retention::note_tidied(draft, pipeline)).await.map(|()| true)
+    }
+
+    async fn survey(
+        &self,
+        name: &str,
+        record: &PipelineRecord,
+        ledger: &Ledger,
+        keep: Span,
+    ) -> Result<Survey, EngineError> {
+        let lanes = self.engine.list::<LaneRecord>(&keys::pipeline_partition(name), keys::LANE).await?;
+        let lanes: Vec<_> = lanes.into_iter().map(|(_, lane)| lane).collect();
+        let mut survey = Survey::new(keep, self.engine.now(), record, &lanes);
+        let numbers: Vec<_> = ledger.stored(record.last_run).collect();
+        for numbers in numbers.chunks(HEADS_AT_ONCE) {
+            self.engine.heads(name, numbers.to_vec()).await?.iter().for_each(|head| survey.add(head));
+        }
+        Ok(survey)
+    }
+
+    async fn delete_plans(&mut self, keep: Span) -> Result<bool, EngineError> {
+        let (engine, mut plans) = (self.engine, Plans::new(keep, self.engine.now()));
+        for (name, record) in engine.list::<PipelineRecord>(keys::PIPELINES, "").await? {
+            for numbers in engine.stored_runs(&name, record.last_run, usize::MAX).await?.chunks(HEADS_AT_ONCE) {
+                for head in engine.heads(&name, numbers.to_vec()).await? {
+                    if plans.add(&head) {
+                        plans.add_steps(&engine.steps(&head.run, "").await?);
+                    }
+                }
+            }
+        }
+        if !self.delete_blobs(Plans::FOLDER, &|key, written| plans.is_unused(key, written)).await? {
+            return Ok(false);
+        }
+        engine.session().apply(|draft| retention::note_tidied(draft, ALL_PLANS)).await.map(|()| true)
+    }
+
+    /// Deletes what removed runs have left.
+    async fn clear(&mut self, pipeline: &str, numbers: &[u64]) -> Result<bool, EngineError> {
+        for &number in numbers {
+            let run = RunId { pipeline: pipeline.to_owned(), number };
+            for folder in retention::own_folders(&run) {
+                if !self.delete_blobs(&folder, &|_, _| true).await? {
+                    return Ok(false);
+                }
+            }
+            self.engine.ports.host.forget(&run).await?;
+            if !self.delete_records(&run).await? {
+                return Ok(false);
+            }
+            self.deletions += 1;
+            self.engine.session().apply(|draft| retention::note_cleared(draft, &run)).await?;
+        }
+        Ok(true)
+    }
+
+    async fn delete_blobs(
+        &mut self,
+        folder: &str,
+        can_go: &(dyn Fn(&str, Timestamp) -> bool + Sync),
+    ) -> Result<bool, EngineError> {
+        let (blobs, mut after) = (&self.engine.ports.blobs, None::<String>);
+        while !self.is_full() {
+            let page = blobs.list(folder, after.as_deref(), BLOBS_AT_ONCE).await?;
+            let keys: Vec<_> = page.iter().filter(|it| can_go(&it.key, it.written)).map(|it| it.key.clone()).collect();
+            if !keys.is_empty() {
+                self.deletions += 1;
+                blobs.delete(&keys).await?;
+            }
+            let Some(last) = page.get(BLOBS_AT_ONCE - 1) else { return Ok(true) };
+            after = Some(last.key.clone());
+        }
+        Ok(false)
+    }
+
+    async fn delete_records(&mut self, run: &RunId) -> Result<bool, EngineError> {
+        let (store, partition) = (&self.engine.ports.store, keys::run_partition(run));
+        let query =
+            Query { partition, prefix: String::new(), after: None, descending: false, limit: limits::COMMIT_RECORDS };
+        while !self.is_full() {
+            let (mut writes, mut bytes) = (Vec::new(), 0);
+            for item in store.list(&query).await? {
+                if bytes < BYTES_IN_A_COMMIT {
+                    bytes += item.body.len();
+                    writes.push(Write { key: item.key, expect: Expect::Anything, action: Action::Delete });
+                }
+            }
+            if writes.is_empty() {
+                return Ok(true);
+            }
+            self.deletions += 1;
+            store.commit(&Transaction { stamp: self.engine.stamp(), writes }).await?;
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,244 @@
+//! Old runs go, and what is still needed stays.
+
+use towpath_core::decide::{Snapshot, decide};
+use towpath_core::record::{decode, keys};
+use towpath_core::retention::{Retention, remove};
+use towpath_core::task::Child;
+use towpath_core::time::Span;
+use towpath_engine::Engine;
+use towpath_engine::api::{ApiError, Caller, CancelMode, Verdict};
+use towpath_engine::ports::{Item, Query, Wake};
+
+use crate::world::{Ground, World, environments, registration};
+
+macro_rules! all {
+    ($ground:expr) => {
+        crate::world::stories_on! { $ground; crate::stories::retention;
+            old_runs_go_with_all_that_they_stored
+            what_a_lane_runs_or_could_go_back_to_stays_and_so_does_an_unfinished_run
+            a_removed_run_says_so_wherever_it_is_asked_for
+        }
+    };
+}
+pub(crate) use all;
+
+const ANN: &str = "ann@example.com";
+const PLAIN: &str = "stages: {app: {steps: [{run: ok, artifacts: out}]}}";
+const OLD: Span = Span::days(90);
+
+impl World {
+    fn tidy(&self) -> bool {
+        self.block_on(self.engine.tidy(Retention::default())).unwrap()
+    }
+
+    fn kept(&self) -> Vec<u64> {
+        self.block_on(self.api().runs(&self.name, None, 1_000)).unwrap().iter().map(|run| run.run).collect()
+    }
+
+    fn records(&self, partition: String) -> Vec<Item> {
+        let query = Query { partition, prefix: String::new(), after: None, descending: false, limit: 1_000 };
+        self.block_on(self.engine.ports().store.list(&query)).unwrap()
+    }
+
+    /// How many records and blobs are the run's own.
+    fn remains(&self, run: u64) -> (usize, usize) {
+        (self.records(keys::run_partition(&self.id(run))).len(), self.blobs_with(&format!("/{run}/")))
+    }
+
+    fn blobs_with(&self, part: &str) -> usize {
+        self.fake().blobs.keys().filter(|key| key.contains(part)).count()
+    }
+}
+
+fn released(ground: Ground, pipeline: &str, times: usize) -> World {
+    let world = World::on(ground, pipeline);
+    for _ in 0..times {
+        world.push("release");
+    }
+    world
+}
+
+pub fn old_runs_go_with_all_that_they_stored(ground: Ground) {
+    let world = released(ground, PLAIN, 20);
+    world.advance(OLD - Span::seconds(1));
+    assert!(world.tidy());
+    assert_eq!(world.kept().len(), 20);
+
+    world.advance(Span::days(1));
+    assert_eq!(world.block_on(world.engine.tidy(Retention::ForEver)).ok(), Some(true));
+    assert_eq!((world.kept().len(), world.remains(1).1), (20, 1));
+    let audit = || world.records(format!("audit#{}", world.name));
+    let before = audit();
+    assert!(!before.is_empty());
+    assert!(world.tidy());
+    let kept = world.kept();
+    assert!(kept.starts_with(&[20, 19]) && !kept.contains(&2), "{kept:?}");
+    assert!((1..=20).all(|run| kept.contains(&run) != (world.remains(run) == (0, 0))));
+    assert_eq!((world.blobs_with("/sources/"), world.blobs_with("/runs/")), (kept.len(), kept.len()));
+    assert_eq!(audit(), before);
+    world.expect(20, "succeeded", &[]);
+    world.roll_back("app", kept.last().copied()).unwrap();
+    world.expect(21, "succeeded", &[("app.run", "succeeded")]);
+}
+
+pub fn what_a_lane_runs_or_could_go_back_to_stays_and_so_does_an_unfinished_run(ground: Ground) {
+    let mut world = released(ground, PLAIN, 2);
+    world.edit_pipeline("stages: {app: {steps: [run: fail]}}").push("broken");
+    world.edit_pipeline("stages: {other: {steps: [bake: {for: 200d}]}}").push("unfinished");
+    world.edit_pipeline("stages: {app: {steps: [run: fail]}}").push("broken again");
+    world.push("newest");
+    world.advance(OLD);
+    assert!(world.tidy());
+    assert_eq!(world.kept(), [6, 4, 2, 1]);
+    assert_eq!(world.blobs_with("/sources/"), 4);
+    let page = world.block_on(world.api().runs(&world.name, Some(6), 2)).unwrap();
+    assert_eq!(Vec::from_iter(page.iter().map(|run| run.run)), [4, 2]);
+
+    world.advance(Span::days(110));
+    world.expect(4, "succeeded", &[]);
+}
+
+pub fn a_removed_run_says_so_wherever_it_is_asked_for(ground: Ground) {
+    let asking = format!("stages: {{app: {{steps: [approval: {{approvers: {ANN}, show: towpath.yml}}, run: fail]}}}}");
+    let world = released(ground, &asking, 1);
+    let link = world.link(1, ANN);
+    world.click(1, ANN);
+    world.push("second");
+    assert_eq!(world.blobs_with(&format!("approvals/{}/1/", world.name)), 1);
+    world.click(2, ANN);
+    world.advance(OLD);
+    assert!(world.tidy());
+    assert_eq!(world.remains(1), (0, 0));
+
+    let (api, run) = (world.api(), world.id(1));
+    let answers = [
+        world.block_on(api.status(&world.name, Some(1))).err(),
+        world.block_on(api.logs(&run, "app.run", None)).err(),
+        world.block_on(api.history(&run, None)).err(),
+        world.block_on(api.cancel(&run, CancelMode::Stop)).err(),
+        world.block_on(api.retry(&run, None)).err(),
+        world.block_on(world.engine.links().show(&link)).err(),
+        world.post(&link, Verdict::Approve, &[]).err(),
+    ];
+    for answer in answers {
+        assert!(answer.as_ref().is_some_and(|it| it.to_string().contains("removed after the retention")), "{answer:?}");
+    }
+    let never = world.block_on(api.status(&world.name, Some(3)));
+    assert!(matches!(never, Err(ApiError::NotFound(why)) if why.contains("has no run 3")));
+}
+
+/// Runs that failed, so that only the newest is kept.
+fn failed(times: usize, lanes: usize) -> World {
+    let stages = "stages: {app: {each: '*', steps: [{run: ok, artifacts: out}, run: fail]}}";
+    let world = released(Ground::memory(), &format!("{}\n{stages}", environments(lanes)), times);
+    world.advance(OLD);
+    world
+}
+
+#[test]
+fn a_removal_that_dies_anywhere_is_finished_later_and_shows_no_half_run() {
+    let world = failed(30, 30);
+    let (whole, mut deaths) = (world.remains(30), 0);
+    loop {
+        world.fake().faults = 40;
+        let outcome = world.block_on(world.engine.tidy(Retention::default()));
+        world.fake().faults = 0;
+        let kept = world.kept();
+        for run in 1..=30 {
+            assert_eq!(world.block_on(world.api().status(&world.name, Some(run))).is_ok(), kept.contains(&run));
+            assert!(!kept.contains(&run) || world.remains(run).1 == whole.1);
+        }
+        match outcome {
+            Ok(true) => break,
+            _ => deaths += 1,
+        }
+    }
+    assert!(deaths > 0);
+    assert!((1..30).all(|run| world.remains(run) == (0, 0)));
+    assert_eq!((world.remains(30), world.blobs_with("/sources/")), (whole, 1));
+}
+
+#[test]
+fn a_backlog_goes_in_pieces_and_then_costs_next_to_nothing() {
+    let world = failed(250, 1);
+    let pieces = std::iter::repeat_with(|| world.tidy()).take(10).position(|done| done);
+    assert_eq!((pieces, world.kept()), (Some(2), vec![250]));
+
+    world.advance(Span::hours(23));
+    let before = world.fake().traffic;
+    assert!(world.tidy());
+    let after = world.fake().traffic;
+    assert_eq!((after.read - before.read, after.commits), (3, before.commits));
+}
+
+#[test]
+fn a_run_stays_while_a_kept_one_reuses_its_artifact() {
+    let build = "build: {paths: [app], steps: [{run: ok, artifacts: out}]}";
+    let mut world = released(Ground::memory(), &format!("stages: {{{build}}}"), 1);
+    world.edit_pipeline(&format!("stages: {{{build}, live: {{steps: [{{run: ok, input: build.run}}]}}}}")).push("live");
+    world.expect(2, "succeeded", &[("build.run", "skipped: Unchanged")]);
+    world.edit_pipeline(&format!("stages: {{{build}}}"));
+    for version in 3..=15 {
+        world.edit("app", &version.to_string()).push("build");
+    }
+    world.advance(OLD);
+    assert!(world.tidy());
+    assert_eq!(world.kept(), Vec::from_iter((5..=15).rev().chain([2, 1])));
+    let used = &world.operations("live.run")[0].task.inputs[0];
+    assert!(world.fake().blobs.contains_key(&used.key));
+}
+
+#[test]
+fn stages_that_change_by_turns_do_not_keep_every_run() {
+    let mut world = World::new("stages: {a: {paths: [a], steps: [run: ok]}, b: {paths: [b], steps: [run: ok]}}");
+    for version in 1..=40 {
+        world.edit(["a", "b"][version % 2], &version.to_string()).push("change");
+    }
+    world.advance(OLD);
+    assert!(world.tidy());
+    // Eleven successes of each lane, and the run that the oldest of those was skipped for.
+    assert_eq!(world.kept(), Vec::from_iter((18..=40).rev()));
+    assert_eq!(world.blobs_with("plans/"), 23);
+}
+
+#[test]
+fn a_run_that_begins_meanwhile_puts_a_removal_off() {
+    let world = failed(2, 1);
+    let record = world.records(keys::PIPELINES.into()).remove(0);
+    let surveyed = decode("it", record.body.as_bytes()).unwrap();
+    let removes = || {
+        let ids = [keys::pipeline(&world.name).key, keys::head(&world.id(1)).key, keys::retention(&world.name).key];
+        let items = world.block_on(world.engine.ports().store.get(&ids)).unwrap();
+        let snapshot = Snapshot { records: ids.into_iter().zip(items).collect(), ..Snapshot::default() };
+        let now = world.fake().now;
+        let decision = decide(&snapshot, now, |draft| remove(draft, &world.name, &surveyed, &[1], OLD)).unwrap();
+        let checks_pipeline = decision.writes.iter().any(|write| write.key == record.key);
+        (decision.answer, checks_pipeline)
+    };
+    assert_eq!(removes(), (true, true));
+    world.push("meanwhile");
+    assert_eq!(removes(), (false, false));
+}
+
+#[test]
+fn plans_stay_for_child_steps_and_for_another_pipeline() {
+    let mut world = World::new("stages: {a: {steps: [run: fail]}}");
+    let child = Child { name: "stack".into(), needs: Vec::new(), settings: serde_json::json!({}) };
+    world.fake().service.stacks = vec![child];
+    world.push("shared with the other pipeline");
+    world.block_on(world.engine.register(registration("other"))).unwrap();
+    world.wake(Wake::Source { pipeline: "other".into() });
+    world.edit_pipeline("stages: {b: {steps: [run: fail]}}").push("shared with nothing");
+    world.edit_pipeline("stages: {a: {steps: [cdk: {}]}}").push("children");
+    world.expect(3, "succeeded", &[("a.cdk.stack", "succeeded")]);
+    assert_eq!(world.blobs_with("plans/"), 4);
+    world.advance(OLD);
+    assert!(world.tidy());
+    assert_eq!((world.kept(), world.blobs_with("plans/")), (vec![3], 3));
+
+    // One that has no plan in its cache.
+    let api = Engine::new(world.engine.ports().clone()).api(Caller::Local("someone".into()));
+    for pipeline in [world.name.as_str(), "other"] {
+        world.block_on(api.status(pipeline, None)).unwrap();
+    }
+}
