@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::rig::{self, Pipeline, Place, text};
-use crate::support::step;
+use crate::support::{state_of, step};
 
 pub fn create_alarm(place: &Place, name: &str) {
     let alarm = json!({"AlarmName": name, "Namespace": "shop", "MetricName": name, "Statistic": "Sum", "Period": 60,
@@ -71,4 +71,65 @@ fn a_laptop_watches_with_aws_by_name_or_arn() {
     set_alarm(&home, &alarm, "ALARM");
     pipeline.without_stack(&["run", "--aws"]).exits(1).says("was already firing when the bake began: 9 > 5");
     pipeline.without_stack(&["run"]).exits(0).says("did not watch its alarms");
+}
+
+const WAVES: &str = r#"
+version: 1
+name: "@NAME@"
+environments:
+  canary: {account: "@CANARY@", region: eu-west-1}
+  rest: {account: "@REST@", region: eu-west-1}
+stages:
+  build:
+    steps: [{name: package, run: cp app.json stack.json, artifacts: stack.json}]
+  canary:
+    each: canary
+    on-failure: rollback
+    steps:
+      - &deploy {name: deploy, input: build.package, cloudformation: {stack: app, template: stack.json}}
+      - bake: {for: 1s, alarms: errors}
+  rest:
+    each: rest
+    steps: [*deploy]
+"#;
+
+#[test]
+fn an_alarm_rolls_its_lane_back_and_holds_later_waves_but_not_a_fix_that_was_building() {
+    let places = [Place::fresh("eu-west-1"), Place::fresh("eu-west-1")];
+    let file = WAVES.replace("@CANARY@", &places[0].account).replace("@REST@", &places[1].account);
+    let pipeline = Pipeline::new("waves", &file);
+    pipeline.register(&[]);
+    pipeline.add_environments(&places);
+    create_alarm(&places[0], "errors");
+    let push = |version: &str, bake: &str| {
+        let template = json!({"Resources": {"App": {"Type": "AWS::SSM::Parameter", "Properties": {"Type": "String", "Value": version}}},
+                              "Outputs": {"Version": {"Value": version}}});
+        let file = pipeline.project.read("towpath.yml").replace("for: 1s", bake);
+        pipeline.push(version, json!({"app.json": template.to_string(), "towpath.yml": file}))
+    };
+    let deployed = || places.each_ref().map(|place| text(&place.outputs("app")["Version"]));
+    let good = push("good", "for: 1s");
+    pipeline.wait_for_run(1, "succeeded");
+
+    push("bad", "for: 1h");
+    wait_until_baking(&pipeline, 2, "canary.canary.bake");
+    assert_eq!(deployed(), ["bad", "good"]);
+    let project = towpath_aws::names::pipeline_project(&pipeline.name);
+    rig::control("hold", json!({"name": project}));
+    push("fixed", "for: 1s");
+    pipeline.wait_for_step(3, "build.package", "waiting: Capacity");
+
+    set_alarm(&places[0], "errors", "ALARM");
+    let failed = pipeline.wait_for_run(2, "failed");
+    assert_eq!(state_of(&failed, "canary.canary.bake"), "failed: Alarm");
+    assert_eq!(state_of(&failed, "rest.rest.deploy"), "skipped: UpstreamFailed");
+    let rollback = pipeline.wait_for_run(4, "succeeded");
+    assert_eq!((text(&rollback["cause"]), text(&rollback["revision"])), ("rollback".to_owned(), good));
+    assert_eq!(deployed(), ["good", "good"]);
+
+    set_alarm(&places[0], "errors", "OK");
+    rig::control("release", json!({"name": project}));
+    pipeline.wait_for_run(3, "succeeded");
+    assert_eq!(deployed(), ["fixed", "fixed"]);
+    assert_eq!(Place::home().builds(&project).len(), 3);
 }

@@ -68,3 +68,20 @@ fn the_terraform_example_works_with_the_real_program() {
     plans_are_applied_only_where_they_change_something(&project, &std::env::var("PATH").unwrap());
     assert!(project.marks("towpath-terraform-example/staging.tfstate").concat().contains("staging-web-4"));
 }
+
+#[test]
+fn the_waves_example_reaches_every_account_and_keeps_a_broken_page_to_the_canary() {
+    let project = Project::example("waves");
+    assert!(!project.towpath(&["check"]).exits(0).stderr.contains("warning"));
+    project.write("towpath.yml", project.read("towpath.yml").replace("for: 5s", "for: 1s"));
+    let page = |account| project.read(&format!(".towpath/targets/{account}/web/var/www/portal/index.html"));
+    let status = project.towpath(&["run", "--json"]).exits(0).json();
+    assert_eq!(status["counts"]["succeeded"], 11, "{status:#}");
+    assert_eq!(project.towpath(&["run", "--json"]).exits(0).json()["state"], "skipped");
+
+    let whole = project.read("app/index.html");
+    project.write("app/index.html", whole.replace("</html>", ""));
+    project.towpath(&["run"]).exits(1).says("The front page is cut short");
+    assert_eq!(state_of(&project.status(3), "rest.tenant-1.deploy"), "skipped: UpstreamFailed");
+    assert_eq!(["canary", "tenant-8"].map(page), [whole.clone(), whole]);
+}
