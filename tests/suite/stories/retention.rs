@@ -1,7 +1,7 @@
 //! Old runs go, and what is still needed stays.
 
 use towpath_core::decide::{Snapshot, decide};
-use towpath_core::record::{decode, keys};
+use towpath_core::record::{PipelineRecord, decode, keys};
 use towpath_core::retention::{Retention, remove};
 use towpath_core::task::Child;
 use towpath_core::time::Span;
@@ -205,7 +205,7 @@ fn stages_that_change_by_turns_do_not_keep_every_run() {
 fn a_run_that_begins_meanwhile_puts_a_removal_off() {
     let world = failed(2, 1);
     let record = world.records(keys::PIPELINES.into()).remove(0);
-    let surveyed = decode("it", record.body.as_bytes()).unwrap();
+    let surveyed: PipelineRecord = decode("it", record.body.as_bytes()).unwrap();
     let removes = || {
         let ids = [keys::pipeline(&world.name).key, keys::head(&world.id(1)).key, keys::retention(&world.name).key];
         let items = world.block_on(world.engine.ports().store.get(&ids)).unwrap();
