@@ -43,8 +43,8 @@ pub fn notes(run: &RunSummary) -> Vec<String> {
 /// A lane that has been rolled back cannot be retried.
 pub fn retry_advice(global: &Global, status: &Status) -> Option<String> {
     let run = &status.summary;
-    let has_failed = matches!(run.state, RunState::Failed | RunState::PartiallySucceeded) && status.counts.failed > 0;
-    (has_failed && run.rollbacks.is_empty())
+    let has_failed = matches!(run.state, RunState::Failed | RunState::PartiallySucceeded);
+    (has_failed && status.counts.failed > run.rollbacks.len())
         .then(|| format!("To try again: {}", global.command(&format!("retry {}", run.run))))
 }
 

@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 use serde_json::json;
+use towpath_engine::ports::{Host, System};
 
 use super::serving::Server;
 use super::{first_mark, is_alive, project};
@@ -112,6 +113,18 @@ fn run_says_that_a_lane_is_frozen_and_goes_on_when_it_no_longer_is() {
 }
 
 #[test]
+fn run_waits_at_a_closed_window_and_a_hotfix_passes_it() {
+    // The epoch was a Thursday, so this is three days from now.
+    let day = towpath_core::plan::window::DAYS[(System.now().0 / 86_400_000 + 6) as usize % 7];
+    let project = project(&format!("stages: {{prod: {{window: {{days: [{day}]}}, steps: [run: 'true']}}}}"));
+    project.commit("one");
+    let run = project.spawn(&["run"]);
+    run.wait_for_output("waiting: Window  the window of prod opens on");
+    project.towpath(&["start", "--override", "window", "--reason", "incident 7"]).exits(0).says("overrides window");
+    run.finish().exits(1).says("superseded");
+}
+
+#[test]
 fn ui_drives_the_rollback_that_its_page_made_and_a_form_counts_once() {
     let project = with_releases(&["v1", "v2", "v3"]);
     let ui = Server::once_it_says(project.spawn(&["ui", "--listen", "127.0.0.1:0"]), "Ctrl-C");
@@ -139,4 +152,11 @@ fn ui_drives_the_rollback_that_its_page_made_and_a_form_counts_once() {
         assert_eq!(ui.submit(path, "lane=&reason=").0, 303, "{path}");
     }
     assert_eq!(project.status(4)["freezes"][0]["lane"], "prod.a");
+
+    // On a branch with no commit, so that it makes no run of its own.
+    project.git(&["init", "-q", "-b", "main"]);
+    let serve = Server::start(&project);
+    assert_eq!(ui.submit(rollback, "to=1&has=2&frozen_by=4").0, 303);
+    serve.process.wait_for_output("run 5: prod.a.deploy  succeeded");
+    assert!(!ui.process.output().contains("run 5"));
 }

@@ -107,10 +107,10 @@ fn row(pipeline: &str, entry: &AuditEntry) -> Markup {
                 @if let Some(run) = entry.run { a href=(run_address(pipeline, run)) { "Run " (run) } " " }
                 @if let Some(id) = &entry.revision { (revision(id)) }
             }
-            td { @if let Some(by) = &entry.by { bdi { (by) } } }
+            td.who { @if let Some(by) = &entry.by { bdi { (by) } } }
             td.broad {
                 strong { (entry.what()) }
-                @for detail in entry.details() { span.faint { " · " } bdi { (detail) } }
+                div.faint { @for (index, detail) in entry.details().iter().enumerate() { @if index > 0 { " · " } bdi { (detail) } } }
             }
         }
     }

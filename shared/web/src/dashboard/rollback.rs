@@ -38,6 +38,13 @@ impl<'a> Scope<'a> {
         Scope { places, has, frozen_by: freeze.and_then(|freeze| freeze.rollback).unwrap_or(0) }
     }
 
+    /// As for the command, the lanes that have the newest run decide.
+    fn run_before(&self) -> Option<u64> {
+        let records = self.places.iter().map(|place| &place.record);
+        let newest = records.filter(|record| record.present().is_some_and(|present| present.run == self.has));
+        newest.filter_map(|record| Some(record.success_before()?.run)).max()
+    }
+
     fn earlier_runs(&self) -> BTreeSet<u64> {
         let successes = self.places.iter().flat_map(|place| place.record.successes());
         successes.map(|success| success.run).filter(|&run| run < self.has).collect()
@@ -61,7 +68,7 @@ pub async fn confirm(
     }
     let earlier = scope.earlier_runs();
     let none = || ApiError::Refused(format!("{lane} has no such earlier success to go back to."));
-    let to = wanted.to.or(earlier.last().copied()).filter(|to| earlier.contains(to)).ok_or_else(none)?;
+    let to = wanted.to.or(scope.run_before()).filter(|to| earlier.contains(to)).ok_or_else(none)?;
     let target = site.api.status(&pipeline, Some(to)).await?;
     let title = format!("Roll {lane} back to run {to}?");
     Ok(Frame { pipeline: Some(pipeline.as_str()), ..Frame::new(&title, None) }.around(html! {
@@ -85,8 +92,8 @@ pub async fn confirm(
                     input type="hidden" name=(name) value=(value);
                 }
                 p {
-                    "A new run deploys the plan and artifacts of then, without rebuilding. "
-                    strong { (lane) " is frozen" } " too, so that the next commit does not ship the fault again."
+                    "A new run deploys that run's plan and artifacts, without rebuilding. "
+                    strong { "It also freezes " (lane) } ", so that the next commit does not ship the fault again."
                 }
                 (reason_field())
                 div.buttons {

@@ -32,7 +32,7 @@ pub fn page(visit: &Visit, status: &Status, tab: Option<&str>, content: Markup) 
                 }
             }
             div.actions {
-                @if status.counts.failed > 0 && run.state != RunState::Cancelled {
+                @if status.counts.failed > run.rollbacks.len() && run.state != RunState::Cancelled {
                     a.button href=(visit.address("/retry")) { "Retry…" }
                 }
                 @if !run.state.has_ended() { a.button href=(visit.address("/cancel")) { "Cancel…" } }

@@ -238,20 +238,24 @@ impl Map<'_> {
     }
 
     fn revisions(&self) -> Markup {
-        let lanes_at = |run: u64| -> Vec<String> {
+        let is_lagging = |place: &Place| {
+            place.record.last_success.as_ref().is_some_and(|last| !self.is_unchanged(&place.record, last))
+        };
+        let places_at = |run: u64| -> Vec<&Place> {
             let is_at = |place: &&Place| place.record.last_success.as_ref().is_some_and(|last| last.run == run);
-            self.known.lanes.iter().filter(is_at).map(lane_id).collect()
+            self.known.lanes.iter().filter(is_at).collect()
         };
         html! {
             div {
                 @for run in &self.known.runs {
-                    @let lanes = lanes_at(run.run);
+                    @let places = places_at(run.run);
+                    @let lanes = Vec::from_iter(places.iter().copied().map(lane_id));
                     @if !lanes.is_empty() {
                         section id={ "run-" (run.run) } {
                             h2 { (count(lanes.len(), "lane")) " at " (revision(&run.revision)) " " bdi { (run.subject) } }
                             p.faint { "From run " (run.run) ": " (some_of(&lanes, 6)) }
                             @if let Some(changes) = self.changes.get(&run.run) {
-                                h3 { "Not there yet" }
+                                h3 { @if places.iter().copied().any(is_lagging) { "Not there yet" } @else { "Later commits, which change nothing there" } }
                                 ul.rows { @for one in &changes.commits { li { (commit(one)) } } }
                                 @if !changes.complete { p.faint { "There may be more." } }
                             }
