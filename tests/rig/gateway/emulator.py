@@ -64,6 +64,8 @@ class Emulator:
         wrap("core.iam_evaluator", "enforce", _enforce_and_note)
         wrap("core.iam_evaluator", "_resolve_condition_key", _condition_value)
         wrap("services.cloudformation.provisioners", "_physical_name", _name_by_region)
+        # It walks the sessions while other threads add to them. Expiry is checked at each use anyway.
+        wrap("services.sts", "_evict_expired_sessions", lambda _: None)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
