@@ -16,7 +16,7 @@ use crate::output::{self, say};
 use crate::progress::Progress;
 use crate::signals::Interrupts;
 
-const LEAVE_POLL: Duration = Duration::from_millis(100);
+pub const LEAVE_POLL: Duration = Duration::from_millis(100);
 
 /// The options of the verbs that make or reopen a run, which something else may then drive.
 #[derive(clap::Args)]

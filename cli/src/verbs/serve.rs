@@ -162,7 +162,9 @@ async fn tend_runs(
                 progress.forget(run);
             }
         }
-        tokio::time::sleep(pause).await;
+        // Nobody can retry a run that has ended until this process has let go of it.
+        let pause = if progress.ended_runs().is_empty() { pause } else { drive::LEAVE_POLL };
+        let _ = tokio::time::timeout(pause, station.run_ended()).await;
     }
 }
 
