@@ -60,7 +60,3 @@ pub fn broke_off(name: &str, error: &(dyn Error + 'static)) -> Fault {
 pub fn disk_fault(error: impl Display) -> Fault {
     Fault::error(ErrorReason::NeedsRepair, format!("cannot use the scratch disk: {error}"))
 }
-
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Fault::unreachable(error.to_string()))?
-}

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Gate, Head};
+use crate::record::{Gate, GateCause, Head};
 use crate::registration::Registration;
 use crate::text::some_of;
 use crate::time::{Span, Timestamp};
@@ -111,6 +111,15 @@ impl Gate {
     pub fn reminder_due(&self) -> Timestamp {
         let notice = Span::days(1).min(Span(self.rules.expires.0 / 2));
         Timestamp(self.expires.0.saturating_sub_unsigned(notice.0))
+    }
+
+    /// What the approvers should know.
+    pub fn why(&self) -> Option<String> {
+        match self.cause {
+            GateCause::Step => self.rules.message.clone(),
+            GateCause::Changed => Some("its changes are not those that were approved".to_owned()),
+            GateCause::Protected => Some("it would enter a protected account".to_owned()),
+        }
     }
 
     /// Who is still to be heard from.

@@ -120,15 +120,13 @@ impl<'a> Lead<'a> {
 
 /// An approval's message without the run, which the sentence has named, and without the time of expiry.
 fn awaited(step: &StepStatus) -> Option<String> {
-    let (_, rest) =
-        step.message.split_once(" waits for ").filter(|_| step.state == StepState::Waiting(WaitReason::Approval))?;
-    let (who, rest) = rest.split_once(" until ")?;
-    Some(clause(" for ", who) + &clause(": ", rest.split_once(": ").unwrap_or_default().1))
+    let approval = step.approval.as_ref().filter(|_| step.state == StepState::Waiting(WaitReason::Approval))?;
+    Some(clause(" for ", &approval.awaited) + &clause(": ", approval.message.as_deref().unwrap_or_default()))
 }
 
 /// Whether a waiting approval names approvers, and only ones that get links.
 pub fn asks_addresses(step: &StepStatus) -> bool {
-    step.message.split_once(" until ").is_some_and(|(who, _)| who.contains('@') && !who.contains("arn:"))
+    step.approval.as_ref().is_some_and(|approval| approval.by_link)
 }
 
 fn advice(run: u64, step: &StepStatus) -> String {
@@ -181,7 +179,8 @@ mod tests {
         let step = |(minute, [id, state, reason, message]): (usize, &[&str; 4])| {
             json!({"id": id, "lane": id.split('.').next(), "kind": "run", "state": state, "attempt": 1,
                    "reason": Some(reason).filter(|reason| !reason.is_empty()), "since": time(minute),
-                   "message": message, "outputs": {}, "approvable": *reason == "Approval"})
+                   "message": message, "outputs": {}, "approvable": *reason == "Approval",
+                   "approval": (*reason == "Approval").then(|| json!({"awaited": "approval", "message": message, "by_link": false}))})
         };
         let counts = Counts { failed: steps.iter().filter(|step| step[1] == "failed").count(), ..Counts::default() };
         let status = json!({"pipeline": "shop", "run": 4, "revision": "abc", "subject": "", "cause": "push",
@@ -192,8 +191,7 @@ mod tests {
     }
 
     const FAILED: [&str; 4] = ["a.test", "failed", "CommandFailed", "`make`\nexited 2."];
-    const ASKS: [&str; 4] =
-        ["b.gate", "waiting", "Approval", "run 4 (abc) waits for approval until 2026-01-12T10:01:00Z: Tests passed."];
+    const ASKS: [&str; 4] = ["b.gate", "waiting", "Approval", "Tests passed."];
 
     #[test]
     fn what_needs_repair_comes_first_and_a_parent_leaves_it_to_its_child() {

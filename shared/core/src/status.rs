@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::approval::gets_links;
 use crate::headline::headline;
 use crate::plan::{Children, Graph, LaneIx, Stage, StepIx};
-use crate::record::{Course, Freeze, Head, LaneProgress, Override, Phase, StepRecord};
+use crate::record::{Course, Freeze, Head, LaneProgress, Override, StepRecord};
 use crate::state::{Cause, ErrorReason, RunState, StepState, WaitReason};
 use crate::task::Outputs;
 use crate::time::{Timestamp, rfc3339};
@@ -115,9 +116,21 @@ pub struct StepStatus {
     pub outputs: Outputs,
     /// Whether `approve` and `reject` would find it waiting.
     pub approvable: bool,
+    /// While it is approvable.
+    #[serde(default)]
+    pub approval: Option<Awaited>,
     /// If `paths` skipped it: the run whose outputs and artifacts it hands on.
     #[serde(default)]
     pub current_from: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Awaited {
+    /// In words: `approval by 1 of a@example.com, b@example.com`.
+    pub awaited: String,
+    pub message: Option<String>,
+    /// Every approver is an address, for whom no command can decide on AWS.
+    pub by_link: bool,
 }
 
 const INTERRUPTED: &str = "the process that drove this run has died; `towpath resume` carries it on";
@@ -234,7 +247,13 @@ impl Stored {
         let pending = || StepRecord { since: self.head.started, ..StepRecord::default() };
         let record = self.steps.remove(&id).map_or_else(pending, |record| record.in_pass(self.head.restarts));
         let lane = &plan.lanes[plan.steps[step].lane].id;
-        let asking = record.live.as_ref().is_some_and(|live| live.phase == Phase::Asking);
+        let asking = record.open_gate().is_some();
+        let approval = record.open_gate().map(|gate| Awaited {
+            awaited: gate.awaited(&self.head),
+            message: gate.why(),
+            by_link: !gate.rules.approvers.is_empty()
+                && gate.rules.approvers.iter().all(|approver| gets_links(approver)),
+        });
         let under_way = record.state != StepState::Pending && !record.state.has_ended();
         // A step in line is not rewritten each time the line moves; its lane is.
         let in_line = self.lanes.get(lane).and_then(|lane| lane.wait.as_ref().filter(|_| lane.queued.contains(step)));
@@ -260,6 +279,7 @@ impl Stored {
             message,
             outputs: record.outputs,
             approvable: asking,
+            approval,
             current_from: record.current_from,
         }
     }

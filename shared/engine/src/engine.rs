@@ -117,9 +117,7 @@ impl Engine {
 }
 
 /// Does file work off the runtime's threads, or in place where there is no runtime, as in a simulation.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
-) -> Result<T, Fault> {
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
     match tokio::runtime::Handle::try_current() {
         Ok(runtime) => runtime.spawn_blocking(work).await.map_err(|error| Fault::unreachable(error.to_string()))?,
         Err(_) => work(),

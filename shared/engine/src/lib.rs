@@ -15,5 +15,5 @@ mod retention;
 mod session;
 mod sweep;
 
-pub use self::engine::{Engine, EngineError};
+pub use self::engine::{Engine, EngineError, blocking};
 pub use self::release::Release;

@@ -176,7 +176,7 @@ fn assets_only_in(zip: &mut archive::Stack, other: &archive::Stack) -> Result<BT
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())?
+    towpath_engine::blocking(|| Ok(work())).await.map_err(|fault| fault.message)?
 }
 
 #[cfg(test)]

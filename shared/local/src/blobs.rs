@@ -10,10 +10,11 @@ use tempfile::NamedTempFile;
 use towpath_core::state::ErrorReason;
 use towpath_core::task::Fault;
 use towpath_core::time::Timestamp;
+use towpath_engine::blocking;
 use towpath_engine::ports::{BlobFile, Blobs, Listed};
 
+use crate::disk_fault;
 use crate::steps::files::if_there;
-use crate::{blocking, disk_fault};
 
 pub struct FolderBlobs {
     root: PathBuf,

@@ -29,10 +29,6 @@ fn disk_fault<E: Display>(path: &Path) -> impl FnOnce(E) -> Fault {
     move |error| Fault::error(ErrorReason::NeedsRepair, format!("cannot use {}: {error}", path.display()))
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Fault::unreachable(error.to_string()))?
-}
-
 /// What these locks guard stays whole even if a holder panics.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -10,12 +10,13 @@ use towpath_core::registration::Commit;
 use towpath_core::state::{ErrorReason, WaitReason};
 use towpath_core::task::Fault;
 use towpath_engine::archive::Stack;
+use towpath_engine::blocking;
 use url::Url;
 
 use super::{Source, describe, no_revision, scratch_file, unfit};
 use crate::roles::Session;
 use crate::secrets;
-use crate::transfer::{self, blocking, no_answer};
+use crate::transfer::{self, no_answer};
 
 pub struct GitHub {
     /// `GitHub repository owner/name`.

@@ -6,12 +6,12 @@ use tempfile::TempPath;
 use towpath_core::registration::Commit;
 use towpath_core::task::Fault;
 use towpath_engine::archive::Stack;
+use towpath_engine::blocking;
 
 use super::{Source, no_revision, unfit};
 use crate::fault::{self, Call};
 use crate::ports::save_body;
 use crate::roles::Session;
-use crate::transfer::blocking;
 
 pub struct S3Zip {
     client: Client,

@@ -17,6 +17,7 @@ use towpath_core::state::{ErrorReason, FailReason};
 use towpath_core::task::{Artifact, Fault, Progress, Report, Task, pipeline_prefix};
 use towpath_core::time::Span;
 use towpath_engine::archive::{ArchiveError, Stack};
+use towpath_engine::blocking;
 use towpath_engine::ports::BlobFile;
 
 use self::transfer::{Object, Source};
@@ -119,7 +120,7 @@ impl Services {
         for input in &task.inputs {
             files.push(self.blobs.open(&input.key).await?);
         }
-        let done = blocking(move || work(Stack::open(files.iter().map(BlobFile::path))?)).await?;
+        let done = blocking(move || Ok(Stack::open(files.iter().map(BlobFile::path)).and_then(work))).await?;
         let runs_commands = [kinds::RUN, kinds::CODEBUILD].contains(&task.kind.as_str());
         let reason = if runs_commands { FailReason::CommandFailed } else { FailReason::DeployFailed };
         done.map_err(|error| error.into_fault(reason))
@@ -231,11 +232,6 @@ pub fn shelved(session: &Session, task: &Task, shelf: Shelf, name: &str) -> Loca
 
 pub fn scratch_file() -> Result<TempPath, Fault> {
     NamedTempFile::new().map(NamedTempFile::into_temp_path).map_err(disk_fault)
-}
-
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(|error| Fault::error(ErrorReason::NeedsRepair, format!("work on an artifact broke off: {error}")))
 }
 
 fn digest(bytes: impl AsRef<[u8]>) -> String {

@@ -17,9 +17,10 @@ use tempfile::TempPath;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use towpath_core::state::WaitReason;
 use towpath_core::task::Fault;
+use towpath_engine::blocking;
 use towpath_engine::ports::BlobFile;
 
-use super::{BUCKET, Location, OBJECTS, blocking, digest, measure};
+use super::{BUCKET, Location, OBJECTS, digest, measure};
 use crate::fault::{self, Call};
 use crate::roles::Session;
 use crate::transfer::{broke_off, disk_fault, save};
@@ -156,7 +157,7 @@ impl<'a> Source<'a> {
 
     pub async fn file(file: BlobFile) -> Result<Source<'a>, Fault> {
         let path = file.path().to_owned();
-        let (size, fingerprint) = blocking(move || measure(&path)).await?.map_err(disk_fault)?;
+        let (size, fingerprint) = blocking(move || measure(&path).map_err(disk_fault)).await?;
         Ok(Source { content: Content::File(file), size, fingerprint })
     }
 

@@ -8,9 +8,10 @@ use tempfile::TempPath;
 use towpath_core::state::FailReason;
 use towpath_core::task::{Artifact, Fault};
 use towpath_engine::archive::{ArchiveError, Entry, Kind, Stack, Writer};
+use towpath_engine::blocking;
 use towpath_engine::ports::{BlobFile, Blobs};
 
-use crate::staging::{blocking, disk_fault, scratch_file};
+use crate::staging::{disk_fault, scratch_file};
 
 /// Links to folders can make a tree without end, so following them has bounds.
 const LINK_DEPTH: usize = 8;
@@ -30,7 +31,7 @@ impl Files {
         work: impl FnOnce(Stack) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
         let zips = self.0.clone();
-        blocking(move || work(Stack::open(zips.iter().map(BlobFile::path)).map_err(damaged)?)).await?
+        blocking(move || work(Stack::open(zips.iter().map(BlobFile::path)).map_err(damaged)?)).await
     }
 }
 

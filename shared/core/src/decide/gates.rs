@@ -155,11 +155,7 @@ impl Run<'_, '_> {
 
     pub(super) fn show_waiting(&self, step: &mut StepRecord) {
         let Some(gate) = &step.gate else { return };
-        let why = match gate.cause {
-            GateCause::Step => gate.rules.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default(),
-            GateCause::Changed => ": its changes are not those that were approved".to_owned(),
-            GateCause::Protected => ": it would enter a protected account".to_owned(),
-        };
+        let why = gate.why().map(|why| format!(": {why}")).unwrap_or_default();
         let revision = short_revision(&self.head.commit.revision);
         let (awaited, expires) = (gate.awaited(&self.head), gate.expires);
         let message = format!("run {} ({revision}) waits for {awaited} until {expires}{why}", self.number());

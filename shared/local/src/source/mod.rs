@@ -11,11 +11,12 @@ use towpath_core::registration::{Commit, Registration, SourceSpec};
 use towpath_core::state::{ErrorReason, FailReason};
 use towpath_core::task::Fault;
 use towpath_engine::archive::ArchiveError;
+use towpath_engine::blocking;
 use towpath_engine::ports::{Blobs, Sources};
 
 pub use self::git::Git;
 pub use self::snapshot::{Snapshot, examine, gather, snapshot};
-use crate::{Home, blocking};
+use crate::Home;
 
 /// Ends the revision of a working tree that differs from its commit.
 pub const DIRTY: &str = "-dirty";

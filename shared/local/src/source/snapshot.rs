@@ -10,11 +10,12 @@ use sha2::{Digest, Sha256};
 use towpath_core::registration::Commit;
 use towpath_core::task::{Artifact, Fault, pipeline_prefix};
 use towpath_engine::archive::Selection;
+use towpath_engine::blocking;
 use towpath_engine::ports::Blobs;
 
 use super::git::Git;
 use super::{DIRTY, is_in_a_home, name_as_text, unfit};
-use crate::{Home, blocking, disk_fault};
+use crate::{Home, disk_fault};
 
 pub struct Snapshot {
     pub commit: Commit,

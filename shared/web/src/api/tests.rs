@@ -64,6 +64,7 @@ impl Api for Echo {
             message: String::new(),
             outputs: [("QUOTES".to_owned(), "\"".repeat(4_000))].into(),
             approvable: false,
+            approval: None,
             current_from: Some(2),
         };
         let steps = (0..600).map(step).collect();

@@ -9,11 +9,12 @@ use reqwest::{RequestBuilder, Response};
 use tempfile::TempPath;
 use towpath_core::state::{ErrorReason, WaitReason};
 use towpath_core::task::Fault;
+use towpath_engine::blocking;
 use url::Url;
 
 use self::packets::Offer;
 use super::no_revision;
-use crate::transfer::{self, blocking, no_answer};
+use crate::transfer::{self, no_answer};
 
 /// Git's way of saying "all of it".
 const WHOLE_HISTORY: u32 = i32::MAX as u32;
