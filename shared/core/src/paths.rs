@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use globset::{GlobBuilder, GlobSetBuilder};
 use sha2::{Digest, Sha256};
 
 use crate::plan::{Lane, Plan};
@@ -12,37 +12,23 @@ use crate::task::Fault;
 /// One set of very many globs would pass the regex library's limit on size.
 const GLOBS_A_SET: usize = 64;
 
-/// The last pattern that matches a file, or a folder around it, decides.
-pub struct Patterns {
-    /// Each with whether its globs include.
-    sets: Vec<(GlobSet, bool)>,
-    /// A list that begins with `!` takes away from everything.
-    from_everything: bool,
-}
-
-impl Patterns {
-    pub fn new(patterns: &[String]) -> Result<Patterns, globset::Error> {
-        let excludes = |pattern: &String| pattern.starts_with('!');
-        let mut sets = Vec::new();
-        for alike in patterns.chunk_by(|a, b| excludes(a) == excludes(b)).flat_map(|run| run.chunks(GLOBS_A_SET)) {
-            let mut set = GlobSetBuilder::new();
-            for pattern in alike.iter().map(|pattern| pattern.strip_prefix('!').unwrap_or(pattern)) {
-                for glob in [pattern, &format!("{pattern}/**")] {
-                    set.add(GlobBuilder::new(glob).literal_separator(true).build()?);
-                }
+/// For each path, whether the last pattern that matches it, or a folder around it, includes it. Only one set of
+/// globs is compiled at a time, so their number needs no limit.
+pub fn verdicts(patterns: &[String], paths: &[String]) -> Result<Vec<Option<bool>>, globset::Error> {
+    let excludes = |pattern: &String| pattern.starts_with('!');
+    // A list that begins with `!` takes away from everything.
+    let mut verdicts = vec![patterns.first().is_some_and(excludes).then_some(true); paths.len()];
+    for alike in patterns.chunk_by(|a, b| excludes(a) == excludes(b)).flat_map(|run| run.chunks(GLOBS_A_SET)) {
+        let mut set = GlobSetBuilder::new();
+        for pattern in alike.iter().map(|pattern| pattern.strip_prefix('!').unwrap_or(pattern)) {
+            for glob in [pattern, &format!("{pattern}/**")] {
+                set.add(GlobBuilder::new(glob).literal_separator(true).build()?);
             }
-            sets.push((set.build()?, !excludes(&alike[0])));
         }
-        Ok(Patterns { sets, from_everything: patterns.first().is_some_and(excludes) })
+        let (set, verdict) = (set.build()?, Some(!excludes(&alike[0])));
+        paths.iter().zip(&mut verdicts).filter(|(path, _)| set.is_match(path)).for_each(|(_, old)| *old = verdict);
     }
-
-    fn verdict(&self, path: &str) -> Option<bool> {
-        self.sets.iter().rev().find(|(set, _)| set.is_match(path)).map(|&(_, includes)| includes)
-    }
-
-    pub fn includes(&self, path: &str) -> bool {
-        self.verdict(path).unwrap_or(self.from_everything)
-    }
+    Ok(verdicts)
 }
 
 /// A source's files and links, without its folders.
@@ -61,15 +47,21 @@ pub trait Tree {
 pub fn measure(plan: &mut Plan, tree: &mut impl Tree) -> Result<(), Fault> {
     let paths = tree.paths();
     let mut described: BTreeMap<&str, String> = BTreeMap::new();
+    let mut judged = (None, Vec::new());
     for stage in &plan.stages {
         let Some(patterns) = &stage.paths else { continue };
-        let patterns = Patterns::new(patterns).map_err(|error| {
-            Fault::failed(FailReason::CommandFailed, format!("the `paths` of {} cannot be used: {error}", stage.name))
-        })?;
-        let matching: Vec<&str> = paths.iter().map(String::as_str).filter(|path| patterns.includes(path)).collect();
+        let unusable = |why| {
+            Fault::failed(FailReason::CommandFailed, format!("the `paths` of {} cannot be used: {why}", stage.name))
+        };
+        if judged.0 != Some(patterns) {
+            judged = (Some(patterns), verdicts(patterns, &paths).map_err(unusable)?);
+        }
+        let verdicts = &judged.1;
+        let matching = paths.iter().zip(verdicts).filter(|(_, verdict)| **verdict == Some(true));
+        let matching: Vec<&str> = matching.map(|(path, _)| path.as_str()).collect();
         let mut digest_of = |wanted: &[&str]| -> Result<String, Fault> {
             let mut digest = Sha256::new();
-            for path in reach(wanted, &paths, &patterns, tree) {
+            for path in reach(wanted, &paths, verdicts, tree) {
                 if !described.contains_key(path) {
                     described.insert(path, tree.describe(path)?);
                 }
@@ -94,7 +86,7 @@ pub fn measure(plan: &mut Plan, tree: &mut impl Tree) -> Result<(), Fault> {
 }
 
 /// The wanted files, what wanted folders hold unless it is excluded, and whatever links among those lead to.
-fn reach<'p>(wanted: &[&str], paths: &'p [String], patterns: &Patterns, tree: &impl Tree) -> BTreeSet<&'p str> {
+fn reach<'p>(wanted: &[&str], paths: &'p [String], verdicts: &[Option<bool>], tree: &impl Tree) -> BTreeSet<&'p str> {
     let (mut found, mut followed) = (BTreeSet::new(), BTreeSet::new());
     let mut wanted: Vec<String> = wanted.iter().map(|&path| path.to_owned()).collect();
     while let Some(path) = wanted.pop() {
@@ -104,9 +96,9 @@ fn reach<'p>(wanted: &[&str], paths: &'p [String], patterns: &Patterns, tree: &i
             continue;
         }
         let folder = if path.is_empty() { path } else { format!("{path}/") };
-        let inside = paths[paths.partition_point(|path| *path < folder)..].iter();
-        let inside = inside.take_while(|path| path.starts_with(&folder));
-        wanted.extend(inside.filter(|path| patterns.verdict(path) != Some(false)).cloned());
+        let inside = paths.partition_point(|path| *path < folder)..paths.len();
+        let inside = inside.take_while(|&at| paths[at].starts_with(&folder));
+        wanted.extend(inside.filter(|&at| verdicts[at] != Some(false)).map(|at| paths[at].clone()));
     }
     found
 }
@@ -116,11 +108,10 @@ mod tests {
     use super::*;
 
     fn included(patterns: &[&str]) -> Vec<&'static str> {
-        let patterns = Patterns::new(&patterns.iter().map(|it| it.to_string()).collect::<Vec<_>>()).unwrap();
-        ["a.md", "web/.env", "web/a.js", "web/doc/b.md", "webby"]
-            .into_iter()
-            .filter(|it| patterns.includes(it))
-            .collect()
+        let paths = ["a.md", "web/.env", "web/a.js", "web/doc/b.md", "webby"];
+        let patterns: Vec<_> = patterns.iter().map(|it| it.to_string()).collect();
+        let verdicts = verdicts(&patterns, &paths.map(str::to_owned)).unwrap();
+        paths.into_iter().zip(verdicts).filter(|(_, verdict)| *verdict == Some(true)).map(|(path, _)| path).collect()
     }
 
     #[test]
@@ -137,7 +128,7 @@ mod tests {
     #[test]
     fn the_number_of_patterns_has_no_limit() {
         let patterns: Vec<_> = (0..2_000).map(|number| format!("services/s{number}/**/*.{{rs,toml}}")).collect();
-        let patterns = Patterns::new(&patterns).unwrap();
-        assert!(patterns.includes("services/s1999/src/main.rs") && !patterns.includes("services/s2000/src/main.rs"));
+        let paths = ["services/s1999/src/main.rs", "services/s2000/src/main.rs"].map(str::to_owned);
+        assert_eq!(verdicts(&patterns, &paths).unwrap(), [Some(true), None]);
     }
 }

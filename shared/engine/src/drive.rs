@@ -25,11 +25,10 @@ impl Engine {
         let claimed = claim.as_ref().map(|claim| claim.attempt);
         let look = Look { run, step, due, longest_pause: self.ports.host.longest_pause(), claimed };
         let mut session = self.session();
-        let begun = session.apply(|draft| look::begin(draft, &look)).await;
-        if begun.as_ref().map_or(true, |next| next.is_stale) {
+        let mut next = session.apply(|draft| look::begin(draft, &look)).await?;
+        if next.is_stale {
             self.claims.add(Vec::from_iter(claim));
         }
-        let mut next = begun?;
         while let Some(call) = next.call {
             let answer = self.call(&call).await?;
             if let Answer::Fault(fault) = &answer {

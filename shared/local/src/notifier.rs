@@ -9,10 +9,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::Notify;
 use towpath_core::task::Fault;
+use towpath_engine::blocking;
 use towpath_engine::ports::{Event, Message, Notifier};
 
 use crate::steps::room;
-use crate::{LocalHost, blocking, disk_fault};
+use crate::{LocalHost, disk_fault};
 
 pub struct FileNotifier {
     pub file: PathBuf,

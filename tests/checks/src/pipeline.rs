@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use towpath_core::definition::{self, is_name};
-use towpath_core::paths::Patterns;
+use towpath_core::paths::verdicts;
 use towpath_core::plan::{Concurrency, Graph, Input, Part, Plan, Stage, Step, StepIx};
 use towpath_core::time::Timestamp;
 use towpath_core::{glob, kinds, limits};
@@ -66,7 +66,7 @@ fn is_laid_out(plan: &Plan) {
 fn can_begin(stage: &Stage) {
     assert!(stage.concurrency != Concurrency::Parallel || (stage.paths.is_none() && !stage.rolls_back));
     if let Some(paths) = &stage.paths {
-        assert!(Patterns::new(paths).is_ok(), "no run can use {paths:?}");
+        assert!(verdicts(paths, &[]).is_ok(), "no run can use {paths:?}");
     }
     // The clocks of many zones change within days of these.
     for now in [Timestamp(1_774_656_000_000), Timestamp(1_792_800_000_000)] {

@@ -283,3 +283,71 @@ fn a_rollback_that_is_approved_late_does_not_undo_a_hotfix() {
     world.expect(4, "superseded", &[]);
     assert_eq!(world.runs_of("prod.run"), [1, 2, 3]);
 }
+
+#[test]
+fn neither_an_unrelated_commit_nor_a_frozen_revert_takes_the_place_of_a_rollback() {
+    let mut world =
+        World::new("stages: {prod: {paths: [web], steps: [approval: {}, run: ok, {name: after, approval: {}}]}}");
+    for content in ["good", "faulty"] {
+        let run = world.edit("web/a", content).push("next");
+        (0..2).for_each(|_| world.approve(run, "prod"));
+    }
+    world.roll_back("prod", None).unwrap();
+    world.expect(world.push("docs"), "skipped", &[]);
+    world.approve(3, "prod");
+    world.edit("web/a", "good").push("revert");
+    world.expect(3, "waiting", &[("prod.after", "waiting: Approval")]);
+    world.approve(3, "prod");
+    world.expect(5, "skipped", &[]);
+    assert_eq!(world.runs_of("prod.run"), [1, 2, 3]);
+}
+
+#[test]
+fn a_run_that_a_stages_rollback_undoes_begins_no_more_of_its_lanes() {
+    let world = fleet("max-parallel: 1");
+    world.finish(world.push("faulty"), "prod.e1.run");
+    world.roll_back("prod", None).unwrap();
+    world.finish(3, "prod.e2.run");
+    world.expect(3, "superseded", &[("prod.e3.run", "skipped: Superseded")]);
+    (1..=2).for_each(|lane| world.finish(4, &format!("prod.e{lane}.run")));
+    world.unfreeze(None).unwrap();
+    assert_eq!(world.runs_of("prod.e3.run"), [1, 2]);
+}
+
+#[test]
+fn it_warns_when_an_if_skips_a_step_that_the_undone_run_ran() {
+    let file = |go| {
+        format!(
+            "stages: {{a: {{steps: [run: GO={go}]}}, prod: {{steps: [{{name: check, run: ok}}, {{if: '${{{{ outputs.a.run.GO }}}}', run: ok}}]}}}}"
+        )
+    };
+    let mut world = World::new(&file(false));
+    world.push("first");
+    world.edit_pipeline(&file(true)).push("second");
+    world.roll_back("prod", None).unwrap();
+    assert!(world.status(3).warnings[0].starts_with("an `if` skipped prod.run, which ran in run 2"));
+}
+
+#[test]
+fn a_run_that_failed_in_its_second_pass_is_no_success_to_go_back_to() {
+    let world = World::new(
+        "stages: {a: {steps: [run: slow]}, b: {steps: [{self-update: true, cloudformation: {stack: s, template: t}}]}}",
+    );
+    world.finish(world.push("first"), "a.run");
+    world.fake().service.changes.insert("s".into(), "new".into());
+    world.finish(world.push("second"), "a.run");
+    world.fail(2, "a.run");
+    world.fake().service.changes.clear();
+    world.finish(world.push("third"), "a.run");
+    assert_eq!(world.roll_back("a", None).unwrap().runs[0].to, 1);
+}
+
+#[test]
+fn a_frozen_run_that_is_approved_beside_its_deployment_does_not_keep_the_lane_from_a_rollback() {
+    let world = World::new("stages: {a: {steps: [run: ok, {needs: [], approval: {}}]}}");
+    (0..2).for_each(|_| world.approve(world.push("next"), "a"));
+    world.freeze(None);
+    world.approve(world.push("frozen"), "a");
+    world.roll_back("a", None).unwrap();
+    assert_eq!(world.runs_of("a.run"), [1, 2, 4]);
+}

@@ -35,7 +35,8 @@ impl Run<'_, '_> {
             return;
         }
         let me = self.number();
-        if !self.head.held.contains(lane) && !self.shared_lane(lane).paused.contains(&me) {
+        let record = self.shared_lane(lane);
+        if !self.head.held.contains(lane) && (record.holder == Some(me) || !record.paused.contains(&me)) {
             self.step_out_of_line(lane);
         }
         self.change_shared_lane(lane, |record| record.paused.insert(me));

@@ -8,8 +8,10 @@ use super::create::{self, NewRun, may_operate, tidy_name, tidy_reason};
 use super::run::Run;
 use super::{Draft, Refusal, freezes};
 use crate::plan::LaneIx;
-use crate::record::{Course, Freeze, Head, IndexSet, LaneProgress, LaneRecord, Outcome, Rollback, digest, keys};
-use crate::state::{Cause, StepState};
+use crate::record::{
+    Course, Freeze, Head, IndexSet, LaneProgress, LaneRecord, Outcome, Rollback, StageRecord, StepRecord, digest, keys,
+};
+use crate::state::{Cause, SkipReason, StepState};
 use crate::task::RunId;
 use crate::text::some_of;
 
@@ -78,6 +80,10 @@ pub fn roll_back(draft: &mut Draft, request: &Request) -> Result<RolledBack, Ref
     for (Target { head, rollback }, (to, lanes)) in found.into_iter().zip(targets) {
         let new = new_run(&head, Rollback { undoes, ..rollback }, Some(tidy_name(caller)), tidy_reason(reason));
         runs.push(RollbackRun { run: create::create(draft, &new).number, to, revision: head.commit.revision, lanes });
+    }
+    if let Some(stage) = request.freeze.lane.filter(|name| !name.contains('.')) {
+        let record = draft.peek(&keys::stage(pipeline, stage)).unwrap_or_default();
+        draft.put(&keys::stage(pipeline, stage), &StageRecord { undone: undoes, ..record });
     }
     let freeze = freezes::impose(draft, &request.freeze, runs.first().map(|first| first.run));
     Ok(RolledBack { runs, left, freeze })
@@ -169,6 +175,22 @@ impl Run<'_, '_> {
         missing
     }
 
+    fn warn(&mut self, warning: String) {
+        if self.head.warnings.len() < MOST_WARNINGS {
+            self.head.warnings.push(warning);
+        }
+    }
+
+    /// Only a person knows whether an `if` that was false for the restored run leaves the fault in place.
+    pub(super) fn warn_if_not_undone(&mut self, step: &StepRecord) {
+        let skipped = step.state == StepState::Skipped(SkipReason::Unchanged);
+        let Some(undoes) = self.head.course.rollback.as_ref().filter(|_| skipped).map(|it| it.undoes) else { return };
+        if self.step_of_run(undoes, step.at.step).attempt > 0 {
+            let id = &step.id;
+            self.warn(format!("an `if` skipped {id}, which ran in run {undoes}; what it did there may not be undone"));
+        }
+    }
+
     pub(super) fn must_roll_back(&self, lane: LaneIx, progress: &LaneProgress) -> bool {
         let has_failed = matches!(progress.outcome, Outcome::Failed | Outcome::Vetoed);
         has_failed && progress.begun && self.plan.stage_of(lane).rolls_back && self.head.course.rollback.is_none()
@@ -183,9 +205,7 @@ impl Run<'_, '_> {
         let Target { head, rollback } = match earlier.and_then(|to| target(self.draft, to, std::slice::from_ref(&id))) {
             Ok(target) => target,
             Err(why) => {
-                if self.head.warnings.len() < MOST_WARNINGS {
-                    self.head.warnings.push(format!("{id} failed and was not rolled back: {why}"));
-                }
+                self.warn(format!("{id} failed and was not rolled back: {why}"));
                 return self.give_up(lane);
             }
         };
@@ -203,11 +223,12 @@ impl Run<'_, '_> {
 }
 
 impl Rollback {
-    /// The run that has got into the lane since the rollback was made, or has made it pointless.
-    pub(super) fn overtaker(&self, me: u64, record: &LaneRecord) -> Option<u64> {
+    /// The run that has got into the lane since the rollback was made, or has made it pointless. Not the mark:
+    /// a run that was only skipped as unchanged has left the fault where it is.
+    pub(super) fn overtaker(&self, record: &LaneRecord) -> Option<u64> {
         let present = record.present()?;
         let is_there = present.whole && present.run == self.to;
         let is_stale = present.run > self.undoes || is_there || !record.successes().any(|it| it.run == self.to);
-        if record.mark > me { Some(record.mark) } else { is_stale.then_some(present.run) }
+        is_stale.then_some(present.run)
     }
 }

@@ -148,6 +148,7 @@ impl Run<'_, '_> {
             matches!(step.state, StepState::Succeeded | StepState::Skipped(SkipReason::NeedsAws));
         let lane = self.lane_of(step.at);
         let size = self.plan.lanes[lane].steps.len();
+        self.warn_if_not_undone(step);
         let unapproved = self.is_unapproved(step);
         let lane_ended = self.change_lane(lane, |progress| {
             let excused = progress.upstream.worst == Outcome::Excused;

@@ -33,7 +33,9 @@ impl Run<'_, '_> {
             return None;
         };
         self.change_stage(stage, |progress| progress.slot_queue.insert(lane));
-        let message = format!("{} runs {most} lane(s) at a time, counted across runs", self.plan.stages[stage].name);
+        let rival = ahead.map(|run| format!(", and run {run} is ahead")).unwrap_or_default();
+        let name = &self.plan.stages[stage].name;
+        let message = format!("{name} runs {most} lane(s) at a time, counted across runs{rival}");
         Some(Wait { reason: WaitReason::Capacity, ahead, message })
     }
 

@@ -91,7 +91,7 @@ impl Run<'_, '_> {
                     self.step_out_of_line(lane);
                 }
             }
-            Some(ahead) => match self.hold(lane).filter(|_| !is_undecided) {
+            Some(ahead) => match self.hold(lane) {
                 Some(hold) => self.pause_in_line(lane, hold),
                 None => self.wait_for_turn(lane, ahead),
             },
@@ -103,11 +103,14 @@ impl Run<'_, '_> {
     /// Why the run may never enter the lane again.
     pub(super) fn bar(&mut self, lane: LaneIx, record: &LaneRecord) -> Option<String> {
         let me = self.number();
+        // The freeze that came with it is what the commit depends on.
+        let stage = keys::stage(&self.head.run.pipeline, &self.plan.stage_of(lane).name);
+        let is_stage_undone = self.draft.peek(&stage).is_some_and(|stage| stage.undone == me);
         let newer = match &self.head.course.rollback {
-            Some(rollback) => rollback.overtaker(me, record),
+            Some(rollback) => rollback.overtaker(record),
             None if record.mark > me && record.holder != Some(me) => Some(record.mark),
-            None if record.undone >= me => {
-                return Some(format!("{} has been rolled back since", self.plan.lanes[lane].id));
+            None if record.undone >= me || is_stage_undone => {
+                return Some(format!("{} has been rolled back since", self.plan.stage_of(lane).name));
             }
             None => None,
         };
@@ -182,8 +185,8 @@ impl Run<'_, '_> {
     /// The newer run that closes this one's approvals in the lane.
     pub(super) fn overtaker(&mut self, lane: LaneIx) -> Option<u64> {
         let me = self.number();
-        if self.is_rollback() {
-            return Some(self.shared_lane(lane).mark).filter(|&mark| mark > me);
+        if let Some(rollback) = self.head.course.rollback.clone() {
+            return rollback.overtaker(&self.shared_lane(lane));
         }
         self.competes(lane).then(|| self.shared_lane(lane).overtaker(me))?
     }

@@ -10,8 +10,6 @@ use crate::plan::{Concurrency, Window};
 use crate::yaml::{self, Node, quote};
 
 const WINDOW: Keys = Keys { within: "`window`", known: &["days", "from", "to", "zone"] };
-/// Each is compiled, and tried on every file of the source.
-const MOST_PATHS: usize = 1_000;
 
 #[derive(Default)]
 pub(super) struct Pace {
@@ -63,11 +61,6 @@ pub(super) fn paths(node: &Node, faults: &mut Faults) -> Vec<String> {
             "`paths` has no value",
             "list globs, or write `[]` for no files but those that steps name",
         );
-        return Vec::new();
-    }
-    if values::items(node).len() > MOST_PATHS {
-        let cause = format!("`paths` has more globs than the limit of {MOST_PATHS}");
-        faults.error(node.place, cause, "name folders in place of their files");
         return Vec::new();
     }
     values::items(node).iter().filter_map(|item| pattern(item, faults)).collect()

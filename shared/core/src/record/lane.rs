@@ -96,7 +96,11 @@ impl LaneRecord {
         self.successes().find(|success| success.run < present.run)
     }
 
+    /// A second pass forgets the success of the first, since it may yet fail.
     pub fn begin(&mut self, run: u64, coming: Option<String>) {
+        if self.last_success.as_ref().is_some_and(|last| last.run == run) {
+            self.last_success = self.earlier.pop();
+        }
         self.last_begun = Some(Present { run, whole: false, coming });
     }
 
@@ -114,6 +118,7 @@ impl LaneRecord {
             self.last_success = self.earlier.pop();
         }
         self.undone = self.mark;
-        self.begin(undone, self.last_success.as_ref().and_then(|last| last.fingerprint.clone()));
+        let coming = self.last_success.as_ref().and_then(|last| last.fingerprint.clone());
+        self.last_begun = Some(Present { run: undone, whole: false, coming });
     }
 }

@@ -28,6 +28,8 @@ pub struct StageRecord {
     pub urgent: BTreeSet<u64>,
     /// Runs that have begun the stage and lost none of its lanes.
     pub intact: BTreeSet<u64>,
+    /// The run that the last rollback of the whole stage undid. It begins no more of its lanes.
+    pub undone: u64,
 }
 
 /// Opens one stage of one run for one approver.

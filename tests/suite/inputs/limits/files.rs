@@ -92,15 +92,14 @@ fn a_plan_may_have_1_000_environments_and_10_000_steps() {
 }
 
 #[test]
-fn paths_may_have_1_000_globs_and_count_for_each_stage_that_takes_them() {
+fn paths_may_have_any_number_of_globs_which_count_for_each_stage_that_takes_them() {
     let with_paths = |globs: usize, length: usize, stages: usize| {
         let globs = String::from_iter((0..globs).map(|index| format!("{index:0length$},")));
         let stages = String::from_iter((0..stages).map(|index| format!("  s{index}: {{steps: [run: 'true']}}\n")));
         Project::with(&format!("{HEAD}paths: [{globs}]\nstages:\n{stages}"))
     };
-    LIGHT.run(&with_paths(1_000, 1, 1), 0);
-    LIGHT.refuses(&with_paths(1_001, 1, 1), "limit of 1000");
-    LIGHT.refuses(&with_paths(100_000, 1, 10_000), "limit of 1000");
+    LIGHT.run(&with_paths(3_000, 1, 1), 0);
+    LIGHT.refuses(&with_paths(50_000, 1, 10_000), "limit of 32 MiB");
     LIGHT.refuses(&with_paths(1_000, 500, 10_000), "limit of 32 MiB");
 }
 
