@@ -22,8 +22,10 @@ impl Run<'_, '_> {
         if let Some(newer) = self.overtaker(lane) {
             return self.supersede(lane, newer);
         }
-        if self.concurrency(lane) == Concurrency::Latest {
-            let me = self.number();
+        let me = self.number();
+        if self.is_rollback() {
+            self.change_shared_lane(lane, |record| record.asking_back.insert(me));
+        } else if self.concurrency(lane) == Concurrency::Latest {
             self.change_shared_lane(lane, |record| record.asking.insert(me));
         }
         step.begin_attempt("working out what to show", self.draft.now);

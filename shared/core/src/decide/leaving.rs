@@ -67,6 +67,7 @@ impl Run<'_, '_> {
             for line in [&mut record.waiting, &mut record.urgent, &mut record.paused, &mut record.asking] {
                 line.remove(&me);
             }
+            record.asking_back.remove(&me);
             record.clone()
         });
         let waiting = &record.waiting;

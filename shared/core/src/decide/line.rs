@@ -23,7 +23,9 @@ impl Run<'_, '_> {
         let (me, record) = (self.number(), self.shared_lane(lane));
         if record.holder == Some(me) || record.waiting.contains(&me) || record.paused.contains(&me) {
             self.release(lane);
-            self.change_shared_lane(lane, |after| after.asking = record.asking);
+            self.change_shared_lane(lane, |after| {
+                (after.asking, after.asking_back) = (record.asking, record.asking_back)
+            });
         }
     }
 

@@ -134,7 +134,7 @@ impl Run<'_, '_> {
             // Only a hotfix or a rollback finds older runs still in line.
             _ => rivals.waiting.range(..me).chain(older_paused).copied().collect(),
         };
-        self.tell(affected, self.lane_mail(lane));
+        self.tell(affected.into_iter().chain(rivals.asking_back), self.lane_mail(lane));
     }
 
     /// A run that takes no lock changes what the lane holds, should a later pipeline file care again.

@@ -27,6 +27,8 @@ pub struct LaneRecord {
     pub paused: BTreeSet<u64>,
     /// Runs that have reached an approval here.
     pub asking: BTreeSet<u64>,
+    /// Rollbacks that have, which any run that takes the lane may make pointless.
+    pub asking_back: BTreeSet<u64>,
     pub last_success: Option<Released>,
     /// The successes before that one, oldest first, without those that were rolled back.
     pub earlier: Vec<Released>,
