@@ -13,12 +13,13 @@ use std::{fs, io};
 use towpath_core::retention;
 use towpath_core::task::{Fault, RunId};
 use towpath_core::time::{Span, Timestamp};
+use towpath_engine::blocking;
 use towpath_engine::ports::{Host, System};
 
 use crate::lock::Lock;
 use crate::steps::files::if_there;
 use crate::steps::run_folders;
-use crate::{Home, blocking, disk_fault, locked};
+use crate::{Home, disk_fault, locked};
 
 const SERVE: &str = "serve";
 
