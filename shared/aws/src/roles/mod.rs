@@ -1,7 +1,7 @@
 //! The role chain: a function's role, then the pipeline's, then an environment's.
 
-mod again;
 mod session;
+mod sts;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -10,7 +10,6 @@ use std::time::{Duration, SystemTime};
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_credential_types::Credentials;
-use aws_sdk_sts::types::Tag;
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_smithy_http_client::{Builder, Connector};
@@ -20,8 +19,8 @@ use towpath_core::registration::Registration;
 use towpath_core::state::ErrorReason;
 use towpath_core::task::{Fault, Task};
 
-pub(crate) use self::again::Terms;
-use crate::fault::Call;
+use self::sts::request_credentials;
+pub(crate) use self::sts::{Terms, caller_arn};
 use crate::names;
 
 /// Credentials must outlast the invocation that takes them from the cache.
@@ -285,36 +284,4 @@ fn role_arn(partition: &str, account: &str, role: &str) -> String {
         return role.to_owned();
     }
     format!("arn:{partition}:iam::{account}:role/{}", role.trim_start_matches('/'))
-}
-
-pub(crate) async fn caller_arn(config: &SdkConfig) -> Result<String, Fault> {
-    let identity = aws_sdk_sts::Client::new(config).get_caller_identity().send().await;
-    let identity = identity.map_err(|error| Call::new("sts:GetCallerIdentity", "your own identity").fault(&error))?;
-    Ok(identity.arn.unwrap_or_default())
-}
-
-async fn request_credentials(
-    from: &Session,
-    hop: &Hop,
-    account: &str,
-    region: &str,
-    terms: Terms,
-) -> Result<Credentials, Fault> {
-    let sts = aws_sdk_sts::Client::new(&from.config);
-    let mut request = sts.assume_role().role_arn(&hop.role).role_session_name(&from.name);
-    request = request.set_policy(terms.policy).set_duration_seconds(terms.lasts.map(|it| it.as_secs() as i32));
-    for (key, value) in &hop.tags {
-        if let Ok(tag) = Tag::builder().key(key).value(value).build() {
-            request = request.tags(tag).transitive_tag_keys(key);
-        }
-    }
-    // STS answers "denied" for a role that does not exist, too.
-    let denied = format!("the role is missing or does not trust {}: {}", from.who(), hop.fix);
-    let call = Call::new("sts:AssumeRole", format!("role {}", hop.role)).at(account, region);
-    let call = call.if_denied(denied).if_missing(&hop.fix);
-    let reply = request.set_external_id(hop.external_id.clone()).send().await;
-    let given = reply.map_err(|error| from.fault_of(&call, &error))?.credentials;
-    let given = given.ok_or_else(|| Fault::unreachable(format!("STS gave no credentials for role {}", hop.role)))?;
-    let expiry = SystemTime::try_from(given.expiration).ok();
-    Ok(Credentials::new(given.access_key_id, given.secret_access_key, Some(given.session_token), expiry, "towpath"))
 }

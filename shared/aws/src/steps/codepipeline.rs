@@ -8,7 +8,7 @@ use towpath_core::state::{ErrorReason, FailReason, WaitReason};
 use towpath_core::task::{Fault, Move, Outputs, Progress, Report, Success, Task};
 use towpath_core::text::{one_line, some_of};
 use towpath_core::time::{Span, Timestamp};
-use towpath_engine::ports::{Host, StepDriver, System};
+use towpath_engine::ports::{Host, LogPage, StepDriver, System};
 use towpath_guard::follow::{self, Fate, Followed, RESTART_WAIT, Trail, Wanted};
 use towpath_guard::model::{ActionRun, ActionStatus, Category, Definition, Execution, ExecutionStatus, Trigger};
 use towpath_guard::ports::{CodePipeline, Pin};
@@ -85,6 +85,20 @@ impl StepDriver for Driver {
 
     async fn cancel(&self, task: &Task) -> Result<Report, Fault> {
         self.open(task).await?.follow(true).await
+    }
+
+    /// A line for each action that has ended. The cursor is `EXECUTION/LINES`.
+    async fn logs(&self, task: &Task, cursor: Option<&str>) -> Result<LogPage, Fault> {
+        let Attempt { pipeline, kept, .. } = self.open(task).await?;
+        let Some(Trail { execution, .. }) = kept.trail else { return Ok(LogPage::default()) };
+        let shown = cursor.and_then(|cursor| cursor.strip_prefix(&execution)?.strip_prefix('/')?.parse().ok());
+        let mut ended = pipeline.details(&execution).await?.actions;
+        ended.retain(|run| run.status != ActionStatus::InProgress);
+        ended.sort_by_key(|run| run.updated);
+        let line = |run: &ActionRun| one_line(&format!("{} {:?} {}", place(run), run.status, run.summary)) + "\n";
+        let head = shown.is_none().then(|| format!("execution {execution}\n"));
+        let text = head.into_iter().chain(ended.iter().skip(shown.unwrap_or(0)).map(line)).collect();
+        Ok(LogPage { text, cursor: Some(format!("{execution}/{}", ended.len())) })
     }
 }
 

@@ -47,6 +47,14 @@ fn statuses(pipeline: &Pipeline) -> Vec<String> {
     executions(pipeline).iter().skip(1).map(|execution| text(&execution["status"])).collect()
 }
 
+fn lose_a_start(pipeline: &Pipeline) {
+    let start = "StartPipelineExecution";
+    rig::control(
+        "fault",
+        json!({"service": "codepipeline", "operation": start, "mentions": pipeline.name, "kind": "lost-reply"}),
+    );
+}
+
 #[track_caller]
 fn assert_says(status: &Value, words: &str) {
     let message = text(&step(status, STEP)["message"]);
@@ -77,11 +85,7 @@ fn it_starts_once_at_its_revision_though_the_reply_is_lost_and_names_the_action_
     doctor().exits(1).says(&format!("CodePipeline {} does not exist", pipeline.name));
     beside(&pipeline, false);
     doctor().exits(0);
-    rig::control(
-        "fault",
-        json!({"service": "codepipeline", "operation": "StartPipelineExecution",
-                                 "mentions": pipeline.name, "kind": "lost-reply"}),
-    );
+    lose_a_start(&pipeline);
     let revision = pipeline.push_with_file(json!({}));
 
     let status = pipeline.wait_for_run(1, "succeeded");
@@ -95,6 +99,25 @@ fn it_starts_once_at_its_revision_though_the_reply_is_lost_and_names_the_action_
     rig::control("codepipeline/fail", json!({"pipeline": pipeline.name, "action": "Deploy"}));
     pipeline.push("Second", json!({"a": "b"}));
     assert_says(&pipeline.wait_for_step(2, STEP, "failed: DeployFailed"), "failed at Deploy/Deploy: failed by a test");
+    let log = pipeline.towpath(&["logs", "2", STEP]).exits(0).stdout;
+    assert!(log.ends_with("\nSource/Source Succeeded\nDeploy/Deploy Failed failed by a test\n"), "{log}");
+}
+
+#[test]
+fn a_laptop_finds_its_own_start_too_but_takes_no_reports_from_functions() {
+    let steps = "[codepipeline: {name: @NAME@}, lambda: {function: f, protocol: codepipeline}]";
+    let pipeline = Pipeline::new("laptop", &format!("version: 1\nname: @NAME@\nstages: {{old: {{steps: {steps}}}}}"));
+    rig::aws("codecommit", "CreateRepository", json!({"repositoryName": pipeline.name}));
+    beside(&pipeline, false);
+    pipeline.push_with_file(json!({}));
+    rig::aws("codepipeline", "StartPipelineExecution", json!({"name": pipeline.name}));
+    rig::eventually("the release by hand", || (statuses(&pipeline) == ["Succeeded"]).then_some(()));
+    lose_a_start(&pipeline);
+
+    pipeline.without_stack(&["run", "--aws"]).exits(1).says("cannot report to a laptop");
+    assert_eq!(statuses(&pipeline), ["Succeeded", "Succeeded"]);
+    let own = &executions(&pipeline)[2]["pipelineExecutionId"];
+    assert_eq!(step(&pipeline.project.status(1), STEP)["outputs"]["execution"], *own);
 }
 
 #[test]

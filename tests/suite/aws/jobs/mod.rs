@@ -1,5 +1,7 @@
 //! Functions that were written for CodePipeline, reporting through boto3 to the links function.
 
+mod imported;
+
 use serde_json::{Value, json};
 
 use super::rig::{self, Pipeline, Place, list, text};
@@ -169,4 +171,23 @@ fn a_lost_reply_does_not_invoke_the_function_again() {
     pipeline.wait_for_run(1, "succeeded");
     let faults: Vec<_> = rig::calls("lambda", "Invoke", &pipeline.name).iter().map(|it| it["fault"].clone()).collect();
     assert_eq!(faults, ["lost-reply"]);
+}
+
+#[test]
+fn a_continuation_that_lambda_refuses_is_made_again_with_its_token() {
+    let pipeline = doing("job-busy", &[("call", "poll", "")]);
+    create_function(&Place::home(), &pipeline.name);
+    pipeline.push_with_file(json!({}));
+    rig::eventually("the first job", || jobs(&pipeline.name, "").pop());
+    rig::control(
+        "fault",
+        json!({"service": "lambda", "operation": "Invoke", "mentions": pipeline.name, "kind": "throttle"}),
+    );
+    rig::eventually("an invocation after the refused one", || {
+        let calls = rig::calls("lambda", "Invoke", &pipeline.name);
+        calls.iter().skip_while(|call| call["fault"].is_null()).nth(1).map(drop)
+    });
+    assert_eq!(jobs(&pipeline.name, "").pop().unwrap()["data"]["continuationToken"], "again");
+    pipeline.towpath(&["cancel", "1"]).exits(0);
+    pipeline.wait_for_run(1, "cancelled");
 }
