@@ -1,5 +1,6 @@
 version: 1
 name: handing-over
+imported-from: legacy
 stages:
   old:
     steps:
@@ -12,4 +13,6 @@ stages:
           output-artifacts: [Report]
       - input: lambda
         run: cat report.txt
+      - placeholder: [scan the image]
+      - s3: {bucket: "${{ placeholder Bucket }}", zip: site.zip}
       - bake: {for: 30m, alarms: [shop-5xx]}

@@ -61,6 +61,8 @@ fn value_of(expression: &str) -> Option<String> {
         "environment.region" => "eu-west-1",
         "revision" => "<Revision>",
         "run" => "<Run>",
+        "'${{'" => "${{",
+        _ if expression.starts_with("placeholder ") => return Some(format!("<{}>", expression[12..].trim())),
         _ => {
             let (step, key) = expression.rsplit_once('.')?;
             let id = match step {

@@ -12,6 +12,17 @@ const LONGEST_MESSAGE: usize = 32 << 10;
 
 /// Gives what `parse` read, having seen that it reads the same however the file is saved or quoted.
 pub fn read<T: PartialEq + Debug>(bytes: &[u8], parse: impl Fn(&[u8]) -> Checked<T>) -> Option<T> {
+    let value = read_as_saved(bytes, &parse)?;
+    let rewritten = flow(&yaml::parse(bytes).expect("what was accepted is YAML").root, double_quoted);
+    if rewritten.len() <= limits::FILE_BYTES {
+        let again = parse(rewritten.as_bytes()).map(|(value, _)| value);
+        assert_eq!(again.as_ref(), Ok(&value), "it reads otherwise as {rewritten}");
+    }
+    Some(value)
+}
+
+/// For a file whose tags have a meaning, which writing it anew would drop.
+pub fn read_as_saved<T: PartialEq + Debug>(bytes: &[u8], parse: impl Fn(&[u8]) -> Checked<T>) -> Option<T> {
     let checked = parse(bytes);
     let (Ok((_, found)) | Err(found)) = &checked;
     let has_error = found.iter().any(|found| found.severity == Severity::Error);
@@ -25,13 +36,7 @@ pub fn read<T: PartialEq + Debug>(bytes: &[u8], parse: impl Fn(&[u8]) -> Checked
         let saved = if text.len() % 2 == 0 { windows.into_bytes() } else { utf16(&windows, u16::to_le_bytes) };
         assert_eq!(parse(&saved), checked, "it reads otherwise as Windows saves it");
     }
-    let value = checked.ok()?.0;
-    let rewritten = flow(&yaml::parse(bytes).expect("what was accepted is YAML").root, double_quoted);
-    if rewritten.len() <= limits::FILE_BYTES {
-        let again = parse(rewritten.as_bytes()).map(|(value, _)| value);
-        assert_eq!(again.as_ref(), Ok(&value), "it reads otherwise as {rewritten}");
-    }
-    Some(value)
+    Some(checked.ok()?.0)
 }
 
 /// It points into the file, and says on one line what is wrong and what to do.

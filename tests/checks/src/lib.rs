@@ -8,6 +8,7 @@ pub mod buildspec;
 pub mod event;
 pub mod expression;
 mod file;
+pub mod import;
 pub mod outputs;
 pub mod pipeline;
 pub mod saving;

@@ -11,7 +11,7 @@ use towpath_core::time::Timestamp;
 use towpath_core::{glob, kinds, limits};
 
 /// Order is worked out the plain way, which takes too long for more.
-const MOST_STEPS_ORDERED: usize = 100;
+pub const MOST_STEPS_ORDERED: usize = 100;
 
 pub fn check(bytes: &[u8]) -> bool {
     plan(bytes).is_some()

@@ -164,6 +164,11 @@ fn assemblies() {
 }
 
 #[test]
+fn imports() {
+    survives_slips("import", None, towpath_checks::import::check);
+}
+
+#[test]
 fn events() {
     survives_slips("event", None, towpath_checks::event::check);
 }
