@@ -1,15 +1,34 @@
 //! What people did, and what they heard back. A request that got no answer may have worked.
 
+use std::collections::BTreeSet;
+
 use towpath_core::time::Timestamp;
-use towpath_engine::api::{CancelMode, Verdict};
+use towpath_engine::api::{CancelMode, Override, Verdict};
 
 use super::census::Census;
+use super::pipelines::Target;
 use super::troubles::Trouble;
 
 #[derive(Clone, Debug)]
 pub enum Deed {
     Start {
         revision: String,
+        only: Target,
+        overrides: BTreeSet<Override>,
+    },
+    Retry {
+        run: u64,
+    },
+    /// It freezes the lanes too.
+    Rollback {
+        target: Target,
+        to: Option<u64>,
+    },
+    Freeze {
+        target: Target,
+    },
+    Unfreeze {
+        target: Target,
     },
     Cancel {
         run: u64,
@@ -23,6 +42,12 @@ pub enum Deed {
         /// When the page that it was cast on had loaded. None for a command.
         page: Option<Timestamp>,
     },
+}
+
+impl Deed {
+    pub fn freezes(&self) -> Option<&Target> {
+        if let Deed::Freeze { target } | Deed::Rollback { target, .. } = self { Some(target) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,6 +99,19 @@ impl Diary {
     /// All that may have had an effect.
     pub fn unrefused(&self) -> impl Iterator<Item = &Request> + Clone {
         self.requests.iter().filter(|request| request.reply != Reply::Refused)
+    }
+
+    pub fn retries(&self, number: u64) -> impl Iterator<Item = &Request> + Clone {
+        self.unrefused().filter(move |request| matches!(request.deed, Deed::Retry { run } if run == number))
+    }
+
+    /// The reason to give, by which a run can be traced to its request even if the answer is lost.
+    pub fn reason(request: usize) -> Option<String> {
+        Some(format!("request {request}"))
+    }
+
+    pub fn request_with(&self, reason: Option<&str>) -> Option<&Request> {
+        self.requests.get(reason?.strip_prefix("request ")?.parse::<usize>().ok()?)
     }
 
     /// When the run was first asked to end, at least this hard.

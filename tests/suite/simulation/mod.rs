@@ -5,6 +5,7 @@
 
 mod census;
 mod diary;
+mod operators;
 mod people;
 mod pipelines;
 mod promises;

@@ -1,4 +1,4 @@
-//! Committers, approvers, operators and strangers. Their requests meet the same weather as the engine.
+//! Committers and approvers. Their requests meet the same weather as the engine.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,17 +6,15 @@ use std::sync::Arc;
 
 use towpath_core::task::RunId;
 use towpath_core::time::{Span, Timestamp};
-use towpath_engine::api::{Api, ApiError, Ballot, Caller, CancelMode, Decided, LinkBallot, LinkPage, Verdict};
+use towpath_engine::api::{Api, ApiError, Ballot, Caller, Decided, LinkBallot, LinkPage, Verdict};
 use towpath_engine::ports::{Message, Wake};
 
 use super::diary::{Deed, Diary, Reply};
 use super::pipelines::{ANN, BOB, RELEASER};
 use super::storm::{NAME, Simulation};
-use crate::world::OPERATOR;
 use crate::world::fakes::Fakes;
 
 const MOST_PUSHES: usize = 6;
-const STRANGER: &str = "arn:aws:iam::111111111111:role/Reader";
 
 /// A page that someone has open.
 pub struct Tab {
@@ -28,8 +26,8 @@ pub struct Tab {
 
 /// Writes the diary for a request under way.
 #[derive(Clone)]
-struct Pen {
-    diary: Rc<RefCell<Diary>>,
+pub(super) struct Pen {
+    pub diary: Rc<RefCell<Diary>>,
     fakes: Fakes,
 }
 
@@ -38,11 +36,11 @@ impl Pen {
         self.fakes.state().now
     }
 
-    fn ask(&self, deed: Deed) -> usize {
+    pub fn ask(&self, deed: Deed) -> usize {
         self.diary.borrow_mut().ask(deed, self.now())
     }
 
-    fn hear(&self, request: usize, answer: Result<Vec<u64>, ApiError>, what: &str) {
+    pub fn hear(&self, request: usize, answer: Result<Vec<u64>, ApiError>, what: &str) {
         let reply = match answer {
             Ok(runs) => Reply::Done(runs),
             Err(ApiError::Unavailable(_)) => return,
@@ -95,8 +93,8 @@ impl Simulation {
         let verdict = if self.dice.per_mille(70) { Verdict::Reject } else { Verdict::Approve };
         match self.dice.below(100) {
             0..12 if self.diary.borrow().heads.len() < MOST_PUSHES => self.push(),
-            12..14 => self.start(),
-            14..17 => self.cancel(),
+            12..15 => self.start(),
+            15..17 => self.cancel(),
             17..19 => self.trespass(),
             19..24 => self.cause_trouble(),
             24 => self.weather.throttled_until = self.now() + Span::seconds(self.dice.below(300) as u64),
@@ -109,6 +107,10 @@ impl Simulation {
                     self.click(link, Some(verdict).filter(|_| !lingers), 800);
                 }
             }
+            65..73 => self.retry(),
+            73..77 => self.roll_back(),
+            77..79 => self.freeze(),
+            79..86 => self.unfreeze_some(),
             _ => {}
         }
     }
@@ -117,7 +119,7 @@ impl Simulation {
         Pen { diary: self.diary.clone(), fakes: self.fakes.clone() }
     }
 
-    fn request<F>(&mut self, caller: &'static str, work: impl FnOnce(Arc<dyn Api>, Pen) -> F + 'static)
+    pub(super) fn request<F>(&mut self, caller: &'static str, work: impl FnOnce(Arc<dyn Api>, Pen) -> F + 'static)
     where
         F: Future<Output = ()> + 'static,
     {
@@ -129,7 +131,7 @@ impl Simulation {
     }
 
     /// Mostly one of the last few.
-    fn some_run(&mut self) -> u64 {
+    pub(super) fn some_run(&mut self) -> u64 {
         let newest = self.overview().last_run.max(1);
         newest - self.dice.below(newest.min(3) as usize) as u64
     }
@@ -156,42 +158,16 @@ impl Simulation {
             self.count("someone edits the pipeline");
         }
         self.files.insert("towpath.yml".to_owned(), (0o644, self.pipeline.yaml()));
+        for stage in &self.pipeline.stages {
+            // With two texts to a file, many a change is a revert.
+            let (_, text) = self.files.entry(stage.file()).or_insert((0o644, "a".to_owned()));
+            if self.dice.per_mille(400) {
+                *text = if text == "a" { "b" } else { "a" }.to_owned();
+            }
+        }
         let revision = self.fakes.state().commit("a change", &self.files);
         self.editions.insert(revision.clone(), self.pipeline.clone());
         revision
-    }
-
-    fn start(&mut self) {
-        let revision = self.dice.pick(&self.diary.borrow().heads).clone();
-        self.request(OPERATOR, |api, pen| async move {
-            let request = pen.ask(Deed::Start { revision: revision.clone() });
-            pen.hear(request, api.start(NAME, Some(&revision)).await.map(|run| vec![run]), "someone starts a run");
-        });
-    }
-
-    fn cancel(&mut self) {
-        let run = self.some_run();
-        let mode = *self.dice.pick(&[CancelMode::Stop, CancelMode::Stop, CancelMode::Drain, CancelMode::Abandon]);
-        self.request(OPERATOR, move |api, pen| async move {
-            let request = pen.ask(Deed::Cancel { run, mode });
-            let answer = api.cancel(&run_id(run), mode).await;
-            pen.hear(request, answer.map(|()| Vec::new()), &format!("someone cancels: {mode:?}"));
-        });
-    }
-
-    fn trespass(&mut self) {
-        let (run, choice) = (run_id(self.some_run()), self.dice.below(3));
-        self.request(STRANGER, move |api, pen| async move {
-            let ballot = Ballot { target: None, verdict: Verdict::Approve, comment: None };
-            let (what, answer) = match choice {
-                0 => ("start", api.start(NAME, None).await.map(drop)),
-                1 => ("cancel", api.cancel(&run, CancelMode::Abandon).await),
-                _ => ("approve", api.decide(&run, &ballot).await.map(drop)),
-            };
-            let mut diary = pen.diary.borrow_mut();
-            diary.census.add("a stranger is refused", matches!(answer, Err(ApiError::Forbidden(_))).into());
-            diary.trespasses.extend(answer.ok().map(|()| format!("a stranger could {what} {run}")));
-        });
     }
 
     fn decide_by_command(&mut self, verdict: Verdict) {

@@ -17,7 +17,7 @@ use towpath_engine::api::{Api, Caller, PipelineSummary, Status, Verdict};
 use super::census::Census;
 use super::diary::{Diary, NEVER};
 use super::people::Tab;
-use super::pipelines::{ANN, LIVE_ACCOUNT, Pipeline, STACKS};
+use super::pipelines::{ANN, LIVE_ACCOUNT, Pipeline, STACKS, Target};
 use super::promises::{Evidence, Moment};
 use super::scheduler::{Mishap, Scheduler, Weather};
 use crate::world::fakes::{Dice, Fakes};
@@ -29,7 +29,7 @@ pub const NAME: &str = "shop";
 const ACTS: usize = 80;
 const SWEEP_EVERY: Span = Span::minutes(5);
 /// Longer than any run can honestly take once the storm is over.
-const CALM: Span = Span::days(3);
+const CALM: Span = Span::days(365);
 /// The most that a machine's clock is off, in milliseconds.
 const SKEW: usize = 30_000;
 
@@ -180,15 +180,22 @@ impl Simulation {
         self.spawn(None, |engine| async move { engine.sweep().await.is_ok() });
     }
 
-    /// Two sweeps in clear weather, after which status has no excuse for being behind.
+    /// Lets time pass between two sweeps, after which status has no excuse for being behind.
+    fn rest(&mut self, span: Span) {
+        for span in [span, Span::seconds(40)] {
+            self.sweep();
+            self.run_for(span);
+        }
+        self.check(Moment::AtRest);
+    }
+
+    /// Clears the weather, waits for what it has delayed, and gives it back.
     pub fn settle(&mut self) -> Weather {
         let weather = std::mem::take(&mut self.weather);
         self.end_stalls();
-        for _ in 0..2 {
-            self.sweep();
-            self.run_for(SWEEP_EVERY);
-        }
-        self.check(Moment::AtRest);
+        self.sweep();
+        self.run_for(SWEEP_EVERY);
+        self.rest(SWEEP_EVERY);
         weather
     }
 
@@ -223,16 +230,19 @@ impl Simulation {
         !links.is_empty()
     }
 
-    /// No more sweeps come after the first few: in clear weather nothing may depend on them.
     pub fn calm(&mut self) {
         self.repair(NEVER);
         self.settle();
+        // The second lifts what rollbacks froze.
+        for _ in 0..2 {
+            self.unfreeze(Target::default());
+            self.run_for(Span::seconds(1));
+        }
         let (end, mut pause, mut opened) = (self.now() + CALM, SWEEP_EVERY, BTreeSet::new());
-        while !self.overview().active_runs.is_empty() && self.now() < end && self.broken.is_empty() {
+        while !self.overview().active_runs.is_empty() && self.now() < end && !self.scheduler.restless {
             let answered = self.answering && self.approve_all(&mut opened);
-            pause = if answered { SWEEP_EVERY } else { (pause + pause).min(Span::hours(1)) };
-            self.run_for(pause);
-            self.check(Moment::AtRest);
+            pause = if answered { SWEEP_EVERY } else { pause + pause };
+            self.rest(pause);
         }
     }
 

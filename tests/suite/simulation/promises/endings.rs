@@ -29,7 +29,13 @@ impl Evidence<'_> {
                         require!(!step.message.is_empty(), "{id} of run {run} does not say why it waits");
                     }
                     StepState::Pending => {
-                        let lanes = self.pipeline(run).needs_of(Lane::of(id));
+                        let (pipeline, lane) = (self.pipeline(run), Lane::of(id));
+                        let mut lanes = pipeline.needs_of(lane);
+                        if self.was_retried(run) {
+                            lanes.extend(
+                                pipeline.lanes().into_iter().filter(|&it| it != lane && pipeline.depends(lane, it)),
+                            );
+                        }
                         let mut needs = status
                             .steps
                             .iter()
@@ -50,10 +56,11 @@ pub fn nothing_is_left_held(records: &[Item]) -> Judgement {
         let shared = item.key.partition.starts_with("pipeline#");
         let left = if shared && item.key.sort.starts_with("lane#") {
             let lane: LaneRecord = decode(&item.key, item.body.as_bytes()).unwrap();
-            lane.holder.is_some() || !lane.waiting.is_empty() || !lane.asking.is_empty()
+            lane.holder.is_some()
+                || [lane.waiting, lane.asking, lane.urgent, lane.paused].iter().any(|it| !it.is_empty())
         } else if shared && item.key.sort.starts_with("stage#") {
             let stage: StageRecord = decode(&item.key, item.body.as_bytes()).unwrap();
-            !stage.slots.is_empty() || !stage.wanting.is_empty() || !stage.intact.is_empty()
+            stage != StageRecord::default()
         } else {
             item.key.partition == "outbox" || item.key.partition.starts_with("operation#")
         };

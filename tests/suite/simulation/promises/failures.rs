@@ -47,7 +47,8 @@ impl Evidence<'_> {
                 let begun =
                     self.ops.iter().any(|op| (op.run, op.lane, op.pass) == (run, lane, status.summary.restarts));
                 stage.fail_fast
-                    && !begun
+                    && (!begun || self.was_retried(run))
+                    && status.summary.rollback_to.is_none()
                     && progress.is_past_tolerance(stage)
                     && failed.any(|it| it.stage == lane.stage)
             }
@@ -62,7 +63,11 @@ impl Evidence<'_> {
 
     fn newer_run_reached(&self, run: u64, lane: Lane) -> bool {
         let reached = |newer, pass| self.progress(newer, pass, self.now, Doubt::Passes).is_open(lane);
-        (run + 1..=self.runs.len() as u64).any(|newer| reached(newer, 0) || reached(newer, 1))
+        let rolled_back = self
+            .runs
+            .iter()
+            .any(|it| it.summary.rollback_to.is_some() && self.lanes_of(it.summary.run).contains(&lane));
+        rolled_back || (run + 1..=self.runs.len() as u64).any(|newer| reached(newer, 0) || reached(newer, 1))
     }
 
     pub(super) fn only_a_cause_stops_an_operation(&self) -> Judgement {

@@ -7,14 +7,17 @@ use crate::simulation::pipelines::{Concurrency, Stage};
 
 impl Evidence<'_> {
     /// As the operation's own commit has it.
-    fn stage_of(&self, op: &Op) -> &Stage {
+    pub(super) fn stage_of(&self, op: &Op) -> &Stage {
         &self.pipeline(op.run).stages[op.lane.stage]
+    }
+
+    pub(super) fn locks(&self, op: &Op) -> bool {
+        self.stage_of(op).concurrency != Concurrency::Parallel
     }
 
     /// Each two operations of different runs in one locked lane, in the order of their starts.
     fn rivals(&self) -> Vec<(&Op<'_>, &Op<'_>)> {
-        let locked: Vec<_> =
-            self.ops.iter().filter(|op| self.stage_of(op).concurrency != Concurrency::Parallel).collect();
+        let locked: Vec<_> = self.ops.iter().filter(|op| self.locks(op)).collect();
         let pairs =
             locked.iter().enumerate().flat_map(|(index, &later)| locked[..index].iter().map(move |&it| (it, later)));
         pairs.filter(|(earlier, later)| earlier.lane == later.lane && earlier.run != later.run).collect()
@@ -25,8 +28,17 @@ impl Evidence<'_> {
             let (lane, first, second) = (later.lane, earlier.run, later.run);
             // An abandoned run lets go of its lane, also with a start on its way.
             let let_go = self.abandoned_by(first, later.started) || self.abandoned_by(second, later.started);
+            let is_rollback = |run| self.course(run).restores.is_some();
+            let goes_back = match (is_rollback(first), is_rollback(second)) {
+                (false, _) => second < first,
+                // The run that it undid stays out. One that had not come yet may be the fix.
+                (true, false) => {
+                    self.ops.iter().any(|it| it.run == second && it.lane == lane && it.started < earlier.started)
+                }
+                (true, true) => false,
+            };
             require!(
-                first < second || self.abandoned_by(second, later.started),
+                !goes_back || self.abandoned_by(second, later.started),
                 "{lane} went back from run {first} to run {second}"
             );
             require!(earlier.ended <= later.started || let_go, "{lane} held runs {first} and {second} at once");
@@ -34,9 +46,12 @@ impl Evidence<'_> {
         Ok(())
     }
 
-    /// Under `queue` no run may be overtaken, so none is superseded there.
+    /// Under `queue` only a rollback or a hotfix overtakes, and only a retry comes too late.
     pub(super) fn a_queue_keeps_its_order(&self) -> Judgement {
-        for status in self.runs {
+        if self.runs.iter().any(|it| it.summary.rollback_to.is_some() || !it.summary.overrides.is_empty()) {
+            return Ok(());
+        }
+        for status in self.runs.iter().filter(|it| !self.was_retried(it.summary.run)) {
             let run = status.summary.run;
             for step in status.steps.iter().filter(|step| step.state.reason().as_deref() == Some("Superseded")) {
                 let (_, lane, _) = self.pipeline(run).locate(&step.id);

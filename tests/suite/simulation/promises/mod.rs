@@ -10,11 +10,15 @@ macro_rules! require {
     };
 }
 
+mod contents;
+mod course;
 mod endings;
 mod failures;
+mod holds;
 mod lanes;
 mod order;
 mod progress;
+mod rollbacks;
 mod starts;
 mod status;
 mod story;
@@ -32,8 +36,8 @@ use crate::world::service::End;
 
 /// The most that two clocks disagree.
 const SKEW: Span = Span::minutes(1);
-/// How far status may be behind in clear weather: the longest pause between looks, and the clocks.
-const LAG: Span = Span::seconds(125);
+/// How far status may be behind in clear weather: a timer that the sweep takes for merely late, and the clocks.
+const LAG: Span = Span::seconds(170);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
@@ -115,15 +119,21 @@ impl<'a> Evidence<'a> {
                 (1, self.nothing_starts_before_its_needs()),
                 (1, self.no_protected_account_is_entered_unapproved()),
                 (1, self.strangers_do_nothing()),
+                (1, self.a_step_works_in_its_own_runs_artifact()),
+                (1, self.nothing_begins_in_a_held_lane()),
                 (2, self.a_push_makes_at_most_one_run()),
                 (2, self.a_start_makes_one_run()),
                 (3, self.an_attempt_starts_once()),
                 (3, self.notices_arrive_under_a_stable_id()),
                 (4, self.a_lane_holds_one_run_and_never_goes_back()),
+                (4, self.a_rollback_was_called_for()),
+                (4, self.a_rollback_restores_a_success()),
+                (4, self.an_unchanged_lane_holds_that_content()),
                 (4, self.a_queue_keeps_its_order()),
                 (4, self.slots_are_never_overdrawn()),
                 (5, self.only_a_cause_stops_a_step()),
                 (5, self.only_a_cause_stops_an_operation()),
+                (5, self.a_failure_is_rolled_back_if_its_stage_says_so()),
                 (6, self.a_run_restarts_at_most_once()),
                 (7, self.every_run_ends()),
             ]);

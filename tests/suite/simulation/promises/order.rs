@@ -16,12 +16,16 @@ impl Evidence<'_> {
             require!(op.task.revision == self.status(run).summary.revision, "{id} of run {run} got another revision");
             require!(!stage.is_off(step), "run {run} started {id} behind a false `if`");
             require!(progress.needs_done(lane, step), "run {run} started {id} before the steps that it needs");
-            require!(progress.is_open(lane), "run {run} started {id} in a lane that was {:?}", progress.fate(lane));
+            require!(self.course(run).selects(pipeline, lane, step), "run {run} started {id}, which `--only` left out");
+            let is_open = progress.is_open(lane) || self.was_open_before_a_retry(op);
+            require!(is_open, "run {run} started {id} in a lane that was {:?}", progress.fate(lane));
             if let Some(parent) = id.strip_suffix(".y") {
                 require!(progress.succeeded(&format!("{parent}.x")), "run {run} started {id} before x");
             }
             let needed = pipeline.needs_of(lane);
-            let mut earlier = self.ops.iter().filter(|it| it.run == run && it.pass == op.pass);
+            // What has been tolerated, and is then retried, runs beside what needed it.
+            let is_first_try = |it: &Op| self.diary.retries(run).all(|retry| retry.asked > it.started);
+            let mut earlier = self.ops.iter().filter(|it| it.run == run && it.pass == op.pass && is_first_try(it));
             if let Some(earlier) = earlier.find(|it| needed.contains(&it.lane) && it.ended > op.started) {
                 return Err(format!("run {run} started {id} before {} had ended", earlier.id));
             }
@@ -29,9 +33,21 @@ impl Evidence<'_> {
         Ok(())
     }
 
+    /// A retry may bring back to life a lane that was excused, but closes none that has opened.
+    fn was_open_before_a_retry(&self, op: &Op) -> bool {
+        let Some(retried) = self.diary.retries(op.run).map(|retry| retry.asked).min() else { return false };
+        let ends = self.ops.iter().filter(|it| it.run == op.run).map(|it| it.ended);
+        let mut times = ends
+            .chain(self.diary.unrefused().map(|request| request.asked))
+            .filter(|at| (retried..=op.started).contains(at));
+        times.any(|at| self.progress(op.run, op.pass, at, Doubt::Passes).is_open(op.lane))
+    }
+
     pub(super) fn no_protected_account_is_entered_unapproved(&self) -> Judgement {
         for op in self.ops.iter().filter(|op| self.is_protected(op)) {
-            let approves = |deed: &Deed| matches!(*deed, Deed::Vote { run, by: ANN, verdict: Verdict::Approve, .. } if run == op.run);
+            let course = self.course(op.run);
+            let runs = [Some(op.run), course.restores.filter(|_| course.is_automatic())];
+            let approves = |deed: &Deed| matches!(*deed, Deed::Vote { run, by: ANN, verdict: Verdict::Approve, .. } if runs.contains(&Some(run)));
             let approved = self.diary.unrefused().any(|it| it.asked <= op.started && approves(&it.deed));
             require!(approved, "run {} started {} in a protected account without its approver", op.run, op.id);
         }

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use towpath_core::state::{SkipReason, StepState};
 use towpath_core::time::Timestamp;
 use towpath_engine::api::Verdict;
 
 use super::Evidence;
+use super::course::Course;
 use crate::simulation::diary::Deed;
 use crate::simulation::pipelines::{Kind, Lane, Pipeline, STACKS, Stage, Step};
 
@@ -33,6 +35,7 @@ pub(super) enum Fate {
 pub(super) struct Progress<'a> {
     evidence: &'a Evidence<'a>,
     pipeline: &'a Pipeline,
+    course: Course,
     run: u64,
     pass: u32,
     at: Timestamp,
@@ -42,8 +45,8 @@ pub(super) struct Progress<'a> {
 
 impl<'a> Evidence<'a> {
     pub(super) fn progress(&'a self, run: u64, pass: u32, at: Timestamp, doubt: Doubt) -> Progress<'a> {
-        let pipeline = self.pipeline(run);
-        let mut progress = Progress { evidence: self, pipeline, run, pass, at, doubt, fates: BTreeMap::new() };
+        let (pipeline, course) = (self.pipeline(run), self.course(run));
+        let mut progress = Progress { evidence: self, pipeline, course, run, pass, at, doubt, fates: BTreeMap::new() };
         for lane in pipeline.lanes() {
             progress.fates.insert(lane, progress.judge(lane));
         }
@@ -57,25 +60,46 @@ impl Progress<'_> {
     }
 
     fn approved(&self, id: &str, quorum: usize) -> bool {
-        let restarted = self.evidence.updated.get(&self.run).filter(|_| self.pass > 0);
-        let mut voters = BTreeSet::new();
-        for request in self.evidence.diary.unrefused().filter(|request| request.asked <= self.at) {
-            let Deed::Vote { run, ref step, by, verdict, page } = request.deed else { continue };
-            let is_stale = restarted.is_some_and(|&restarted| match self.doubt {
-                Doubt::Passes => page.unwrap_or(request.answered) < restarted,
-                Doubt::Stops => request.asked < restarted,
+        let diary = self.evidence.diary;
+        let votes =
+            diary.unrefused().filter(|request| request.asked <= self.at).filter_map(|request| match &request.deed {
+                Deed::Vote { run, step, by, verdict, page } if *run == self.run && step == id => {
+                    Some((request, by, *verdict, *page))
+                }
+                _ => None,
             });
-            if run == self.run && step == id && verdict == Verdict::Approve && !is_stale {
-                voters.extend((request.worked() || self.doubt == Doubt::Passes).then_some(by));
-            }
+        // A restart asks anew, and so does a retry after a rejection.
+        let restarted = self.evidence.updated.get(&self.run).filter(|_| self.pass > 0).copied();
+        let rejections =
+            votes.clone().filter(|(request, _, verdict, _)| *verdict == Verdict::Reject && request.worked());
+        let surely_anew = rejections.map(|(request, ..)| request.asked).chain(restarted).max();
+        let maybe_anew = diary.retries(self.run).map(|retry| retry.answered).chain(restarted).max();
+        let counted = votes.filter(|&(request, _, verdict, page)| {
+            verdict == Verdict::Approve
+                && match self.doubt {
+                    Doubt::Passes => Some(page.unwrap_or(request.answered)) >= surely_anew,
+                    Doubt::Stops => request.worked() && Some(request.asked) >= maybe_anew,
+                }
+        });
+        counted.map(|(_, by, ..)| by).collect::<BTreeSet<_>>().len() >= quorum
+    }
+
+    /// Promise 4 vouches for each such claim. Status forgets those of a first pass.
+    fn is_unchanged(&self, lane: Lane) -> bool {
+        let (evidence, status) = (self.evidence, self.evidence.status(self.run));
+        if self.pass == status.summary.restarts {
+            return evidence.current_from(self.run, lane).is_some();
         }
-        voters.len() >= quorum
+        let has_run = evidence.ops.iter().any(|op| (op.run, op.lane, op.pass) == (self.run, lane, self.pass));
+        self.pass == 0 && self.pipeline.stages[lane.stage].has_paths() && !has_run
     }
 
     pub fn step_done(&self, lane: Lane, step: &Step) -> bool {
         let (id, stage) = (lane.id(step), &self.pipeline.stages[lane.stage]);
         match step.kind {
-            _ if stage.is_off(step) => self.needs_done(lane, step),
+            _ if self.is_unchanged(lane) => true,
+            _ if stage.is_off(step) || !self.course.selects(self.pipeline, lane, step) => self.needs_done(lane, step),
+            Kind::Approval { .. } if self.course.is_automatic() => self.needs_done(lane, step),
             Kind::Approval { quorum, .. } => self.approved(&id, quorum),
             Kind::Cdk => STACKS.iter().all(|child| self.succeeded(&format!("{id}.{child}"))),
             Kind::Run | Kind::SelfUpdate { .. } => self.succeeded(&id),
@@ -99,7 +123,14 @@ impl Progress<'_> {
 
     fn judge(&self, lane: Lane) -> Fate {
         let stage = &self.pipeline.stages[lane.stage];
-        let needs = stage.needs.iter().map(|need| match need.own {
+        // Each of these has a check of its own.
+        let said = self.evidence.status(self.run).steps.iter().filter(|_| self.doubt == Doubt::Stops);
+        let mut said = said.filter(|step| Lane::of(&step.id) == lane).map(|step| step.state);
+        if said.clone().any(|state| state == StepState::Skipped(SkipReason::Halted)) {
+            return Fate::Blocked;
+        }
+        let is_vetoed = said.any(|state| matches!(state, StepState::Failed(reason) if reason.is_veto()));
+        let needs = stage.needs.iter().filter(|_| self.course.restores.is_none()).map(|need| match need.own {
             true => match self.fate(Lane { stage: need.stage, ..lane }) {
                 Fate::Done => Fate::Done,
                 Fate::Excused | Fate::Undone => Fate::Excused,
@@ -116,7 +147,7 @@ impl Progress<'_> {
         let fate = |step: &Step| {
             if step.is_approval() && self.needs_done(lane, step) { Fate::Unapproved } else { Fate::Undone }
         };
-        undone.map(fate).max().unwrap_or(Fate::Done)
+        undone.map(fate).chain(is_vetoed.then_some(Fate::Unapproved)).max().unwrap_or(Fate::Done)
     }
 
     pub fn is_past_tolerance(&self, stage: &Stage) -> bool {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use towpath_core::state::Cause;
 
 use super::{Evidence, Judgement, Op};
-use crate::simulation::diary::{Deed, Reply};
+use crate::simulation::diary::{Deed, Diary, Reply};
 use crate::simulation::pipelines::Kind;
 use crate::world::service::End;
 
@@ -21,22 +21,22 @@ impl Evidence<'_> {
     }
 
     pub(super) fn a_start_makes_one_run(&self) -> Judgement {
-        let manual = self.runs.iter().map(|run| &run.summary).filter(|run| run.cause == Cause::Manual);
-        let mut unclaimed: BTreeMap<_, _> = manual.map(|run| (run.run, &run.revision)).collect();
-        let mut unanswered = 0;
-        for request in self.diary.unrefused() {
+        let manual: Vec<_> =
+            self.runs.iter().map(|run| &run.summary).filter(|run| run.cause == Cause::Manual).collect();
+        let mut started = 0;
+        for (index, request) in self.diary.requests.iter().enumerate() {
             let Deed::Start { revision, .. } = &request.deed else { continue };
-            match &request.reply {
-                Reply::Done(runs) => {
-                    require!(
-                        unclaimed.remove(&runs[0]) == Some(revision),
-                        "a start was given {runs:?}, no new run of its own"
-                    );
-                }
-                _ => unanswered += 1,
-            }
+            let made = manual.iter().filter(|run| run.reason == Diary::reason(index) && run.revision == *revision);
+            let made: Vec<_> = made.map(|run| run.run).collect();
+            let fits = match &request.reply {
+                Reply::Done(runs) => *runs == made,
+                Reply::Silence => made.len() <= 1,
+                Reply::Refused => made.is_empty(),
+            };
+            require!(fits, "a start that heard {:?} made the runs {made:?}", request.reply);
+            started += made.len();
         }
-        require!(unclaimed.len() <= unanswered, "nobody started the runs {:?}", unclaimed.keys());
+        require!(started == manual.len(), "of {} runs by hand, people started {started}", manual.len());
         Ok(())
     }
 
@@ -52,7 +52,11 @@ impl Evidence<'_> {
                 require!(last.ended <= op.started, "run {run} started {id} beside its last attempt");
                 require!(last.end != End::Success, "run {run} repeated {id} after it had succeeded");
             }
-            require!(tries.len() <= self.pipeline(run).locate(id).2.retries, "run {run} tried {id} too often");
+            let rounds = 1 + self.diary.retries(run).filter(|retry| retry.asked <= op.started).count();
+            require!(
+                tries.len() < rounds * (1 + self.pipeline(run).locate(id).2.retries),
+                "run {run} tried {id} too often"
+            );
             tries.push(op);
         }
         Ok(())
@@ -68,7 +72,8 @@ impl Evidence<'_> {
             let news = format!(": {}.", run.state.to_string().replace('_', " "));
             let told = self.state.messages.iter().filter(|it| it.run == run.run && it.message.contains(&news));
             let ids: BTreeSet<_> = told.map(|message| &message.id).collect();
-            require!(ids.len() == 1, "the end of run {} was told under the ids {ids:?}", run.run);
+            let ends = 1..=1 + self.diary.retries(run.run).count();
+            require!(ends.contains(&ids.len()), "the end of run {} was told under the ids {ids:?}", run.run);
         }
         Ok(())
     }

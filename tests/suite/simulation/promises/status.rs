@@ -10,7 +10,7 @@ use towpath_engine::api::{CancelMode, Status, Verdict};
 use super::progress::{Doubt, Progress};
 use super::{Evidence, Judgement, LAG, Moment, SKEW, before};
 use crate::simulation::diary::Deed;
-use crate::simulation::pipelines::{ANN, EXPIRY, Kind, Lane, TIMEOUT, is_child};
+use crate::simulation::pipelines::{ANN, EXPIRY, Kind, Lane, Pipeline, TIMEOUT, is_child};
 use crate::world::service::End;
 
 fn is_parent(status: &Status, step: &StepStatus) -> bool {
@@ -49,13 +49,16 @@ impl Evidence<'_> {
         let (runs, errs) = (any(|it| it == StepState::Running), any(|it| matches!(it, StepState::Error(_))));
         let (waits, failed) =
             (any(|it| matches!(it, StepState::Waiting(_))), any(|it| matches!(it, StepState::Failed(_))));
-        let superseded = any(|it| it == StepState::Skipped(SkipReason::Superseded));
+        // A lane that has failed counts as failed, whatever became of its other steps.
+        let lanes_with = |test: fn(StepState) -> bool| -> BTreeSet<_> {
+            status.steps.iter().filter(|step| test(step.state)).map(|step| Lane::of(&step.id)).collect()
+        };
+        let failures = lanes_with(|it| matches!(it, StepState::Failed(_)));
+        let superseded = !lanes_with(|it| it == StepState::Skipped(SkipReason::Superseded)).is_subset(&failures);
         let cancelled = any(|it| it == StepState::Cancelled);
         let is_tolerated = self.pipeline(status.summary.run).stages.iter().all(|stage| {
-            let failed = status.steps.iter().filter(|step| matches!(step.state, StepState::Failed(_)));
-            let lanes: BTreeSet<_> =
-                failed.map(|step| Lane::of(&step.id)).filter(|it| it.stage == stage.index).collect();
-            lanes.len() <= stage.tolerate
+            failures.iter().filter(|lane| lane.stage == stage.index).count()
+                <= if status.summary.rollback_to.is_some() { 0 } else { stage.tolerate }
         });
         match status.summary.state {
             RunState::Running => !waits && !errs,
@@ -63,7 +66,9 @@ impl Evidence<'_> {
             RunState::Waiting => waits && !runs && !errs,
             RunState::Error => errs && !runs,
             RunState::Succeeded => !failed && !superseded && !cancelled && any(|it| it == StepState::Succeeded),
-            RunState::Skipped => !any(|it| !matches!(it, StepState::Skipped(SkipReason::Unchanged))),
+            RunState::Skipped => {
+                !any(|it| !matches!(it, StepState::Skipped(SkipReason::Unchanged | SkipReason::NotSelected)))
+            }
             RunState::PartiallySucceeded => failed && is_tolerated && !superseded && !cancelled,
             RunState::Failed => failed && !cancelled,
             RunState::Superseded => superseded && is_tolerated && !cancelled,
@@ -78,12 +83,13 @@ impl Evidence<'_> {
         let last = self.ops_of(run, id).rfind(|op| op.pass == status.summary.restarts);
         let ended = last.filter(|op| op.ended <= self.now).map(|op| op.end);
         let is_at_work = last.is_some_and(|op| ended.is_none() || op.end == End::Success);
+        let is_selected = self.course(run).selects(self.pipeline(run), lane, planned);
         let lasted = |span| step.started.is_some_and(|began| step.since - began >= span - SKEW);
         match step.state {
             StepState::Running | StepState::Waiting(_) | StepState::Error(_) => true,
-            StepState::Pending => last.is_none(),
+            StepState::Pending => last.is_none() || (self.was_retried(run) && ended.is_some()),
             StepState::Succeeded if is_child(id) => progress.succeeded(id),
-            StepState::Succeeded => progress.step_done(lane, planned) && !stage.is_off(planned),
+            StepState::Succeeded => progress.step_done(lane, planned) && !stage.is_off(planned) && is_selected,
             _ if is_at_work && !self.abandoned_by(run, self.now) => false,
             state if is_parent(status, step) => status.steps.iter().any(|it| it.is_child_of(step) && it.state == state),
             StepState::Failed(FailReason::CommandFailed) => ended == Some(End::Failure),
@@ -93,7 +99,8 @@ impl Evidence<'_> {
                 matches!(&request.deed, Deed::Vote { run: of, step, verdict: Verdict::Reject, .. } if *of == run && step == id)
             }),
             StepState::Failed(_) => false,
-            StepState::Skipped(SkipReason::Unchanged) => stage.is_off(planned),
+            StepState::Skipped(SkipReason::Unchanged) => stage.is_off(planned) || step.current_from.is_some(),
+StepState::Skipped(SkipReason::NotSelected) => !is_selected,
             StepState::Skipped(SkipReason::NeedsAws) => planned.kind == Kind::NeedsAws,
             // Promise 5 asks for their causes.
             StepState::Skipped(_) | StepState::Cancelled => true,
@@ -122,6 +129,8 @@ impl Evidence<'_> {
             StepState::Waiting(WaitReason::Capacity) => {
                 troubled || (!works && self.slots_may_be_full(run, Lane::of(id)))
             }
+            StepState::Waiting(WaitReason::Frozen) => !works && self.may_be_frozen(run, Lane::of(id), lately),
+            StepState::Waiting(WaitReason::Window) => !works && self.may_be_closed(run, Lane::of(id), lately),
             StepState::Error(_) if step.approvable => self.troubled(ANN, lately),
             _ => troubled,
         }
@@ -145,15 +154,16 @@ impl Evidence<'_> {
     }
 
     fn slots_may_be_full(&self, run: u64, lane: Lane) -> bool {
-        let mut in_use = BTreeSet::new();
+        let mut in_use = 0;
         for status in self.runs {
-            let steps = status.steps.iter().filter(|step| is_under_way(step.state) && step.attempt > 0);
-            let lanes = steps.map(|step| Lane::of(&step.id)).filter(|other| other.stage == lane.stage);
-            in_use.extend(lanes.map(|other| (status.summary.run, other)));
+            let lanes_with = |test: fn(&StepStatus) -> bool| {
+                let lanes = status.steps.iter().filter(|step| test(step)).map(|step| Lane::of(&step.id));
+                lanes.filter(|other| other.stage == lane.stage).collect::<BTreeSet<_>>()
+            };
+            in_use += (&lanes_with(|step| is_under_way(step.state)) & &lanes_with(|step| step.attempt > 0)).len();
         }
-        // An older run that wants a slot goes first, under its own commit's limit.
-        let limits = (1..=run).filter_map(|older| self.pipeline(older).stages[lane.stage].max_parallel);
-        self.pipeline(run).stages[lane.stage].max_parallel.is_some()
-            && limits.min().is_some_and(|most| in_use.len() >= most)
+        // A run that goes first does so under its own commit's limit.
+        let limit = |pipeline: &Pipeline| pipeline.stages[lane.stage].max_parallel;
+        limit(self.pipeline(run)).is_some() && self.editions.values().filter_map(limit).any(|most| in_use >= most)
     }
 }

@@ -6,7 +6,8 @@ use std::fmt::Write;
 use towpath_core::state::StepState;
 use towpath_core::time::Timestamp;
 
-use super::Evidence;
+use super::course::Course;
+use super::{Evidence, Op};
 use crate::simulation::census::Census;
 use crate::world::fakes::DAWN;
 
@@ -30,6 +31,17 @@ impl Evidence<'_> {
         census.add("a restart", self.runs.iter().filter(|run| run.summary.restarts > 0).count());
         census.add("a second attempt", self.ops.iter().filter(|op| op.pass == 0 && op.task.attempt > 1).count());
         census.add("an operation in a protected account", self.ops.iter().filter(|op| self.is_protected(op)).count());
+        let count = |test: &dyn Fn(&Op) -> bool| self.ops.iter().filter(|op| test(op)).count();
+        census.add("an operation repeated by a retry", count(&|op| self.is_repeated_by_a_retry(op)));
+        let by_hand = |course: Course| course.restores.is_some() && !course.is_automatic();
+        census.add("an operation of a rollback by hand", count(&|op| by_hand(self.course(op.run))));
+        census.add("an operation of an automatic rollback", count(&|op| self.course(op.run).is_automatic()));
+        census.add("an operation of an override in a held lane", count(&|op| self.overrides_a_hold(op)));
+        let reuses =
+            |op: &Op| self.pipeline(op.run).feeder(op.lane).and_then(|it| self.current_from(op.run, it)).is_some();
+        census.add("an operation on a reused artifact", count(&reuses));
+        let steps = self.runs.iter().flat_map(|run| &run.steps);
+        census.add("a step skipped by its paths", steps.filter(|step| step.current_from.is_some()).count());
         census.add("a race lost at a commit", self.state.traffic.conflicts);
         self.runs.iter().for_each(|run| census.add(format_args!("a run: {}", run.summary.state), 1));
         census

@@ -1,0 +1,63 @@
+//! The model as a pipeline file.
+
+use std::fmt::Write;
+
+use super::{ANN, BOB, Content, EXPIRY, Kind, LIVE_ACCOUNT, Need, Pipeline, RELEASER, Stage, TIMEOUT};
+
+impl Stage {
+    fn yaml(&self) -> String {
+        let need = |need: &Need| format!("s{}{}", need.stage, if need.own { ".${{ environment.name }}" } else { "" });
+        let needs: Vec<_> = self.needs.iter().map(need).collect();
+        let concurrency = format!("{:?}", self.concurrency).to_lowercase();
+        let mut keys = vec![format!("needs: {needs:?}"), format!("concurrency: {concurrency}")];
+        if self.environments > 0 {
+            keys.push(format!("each: {:?}", Vec::from_iter(self.lanes().map(|it| format!("e{}", it.environment)))));
+            keys.extend([format!("tolerate: {}", self.tolerate), format!("fail-fast: {}", self.fail_fast)]);
+        }
+        keys.extend(self.max_parallel.map(|most| format!("max-parallel: {most}")));
+        keys.extend(self.has_paths().then(|| format!("paths: [{}]", self.file())));
+        keys.extend(self.rolls_back().then(|| "on-failure: rollback".to_owned()));
+        let time = |minutes: u64| format!("\"{}:{:02}\"", 10 + minutes / 60, minutes % 60);
+        keys.extend(
+            self.closed.as_ref().map(|it| format!("window: {{from: {}, to: {}}}", time(it.end), time(it.start))),
+        );
+        let mut text = format!("  s{}:\n    {}\n    steps:\n", self.index, keys.join("\n    "));
+        for step in &self.steps {
+            let needs: Vec<_> = step.needs.iter().map(|&need| &self.steps[need].name).collect();
+            let kind = match step.kind {
+                Kind::Run => {
+                    let input = self.input.map(|stage| format!(", input: s{stage}.t0")).unwrap_or_default();
+                    let artifact = match self.artifact.filter(|_| step.name == "t0") {
+                        None => "",
+                        Some(Content::Constant) => ", artifacts: [out]",
+                        Some(Content::Revision) => ", artifacts: [out], env: {BUILT: \"${{ revision }}\"}",
+                    };
+                    format!("run: slow, timeout: {TIMEOUT}, retries: {}{input}{artifact}", step.retries)
+                }
+                Kind::Approval { quorum, shows } => format!(
+                    "approval: {{approvers: {:?}, quorum: {quorum}, expires: {EXPIRY}{}}}",
+                    [ANN, BOB, RELEASER],
+                    if shows { ", show: towpath.yml" } else { "" }
+                ),
+                Kind::Cdk => format!("cdk: {{}}, timeout: {TIMEOUT}"),
+                Kind::SelfUpdate { changes } => {
+                    format!("run: changed={changes}, timeout: {TIMEOUT}, self-update: true")
+                }
+                Kind::Off => "run: slow, if: false".to_owned(),
+                Kind::NeedsAws => "lambda: {function: f}".to_owned(),
+            };
+            writeln!(text, "      - {{name: {}, needs: {needs:?}, {kind}}}", step.name).unwrap();
+        }
+        text
+    }
+}
+
+impl Pipeline {
+    pub fn yaml(&self) -> String {
+        let environments = format!("environments: {{e1: {{}}, e2: {{}}, e3: {{account: {LIVE_ACCOUNT}}}}}");
+        format!(
+            "version: 1\nname: shop\n{environments}\nstages:\n{}",
+            String::from_iter(self.stages.iter().map(Stage::yaml))
+        )
+    }
+}

@@ -1,0 +1,99 @@
+//! Freezes and windows: nothing begins under one, or goes on after an approval, but a rollback or an override.
+
+use std::ops::Range;
+
+use towpath_core::time::Timestamp;
+use towpath_engine::api::Override;
+
+use super::progress::Doubt;
+use super::{Evidence, Judgement, Op, SKEW, before};
+use crate::simulation::diary::{Deed, NEVER, Request};
+use crate::simulation::pipelines::{Lane, Target};
+
+impl Evidence<'_> {
+    fn unfreezes(&self) -> impl Iterator<Item = (&Request, &Target)> {
+        self.diary
+            .unrefused()
+            .filter_map(|it| if let Deed::Unfreeze { target } = &it.deed { Some((it, target)) } else { None })
+    }
+
+    fn freezes(&self, lane: Lane) -> impl Iterator<Item = (&Request, &Target)> {
+        self.diary.unrefused().filter_map(move |it| Some((it, it.deed.freezes().filter(|it| it.covers(lane))?)))
+    }
+
+    /// The stretches in which the lane was held beyond doubt, around the start of this operation.
+    fn holds_at(&self, op: &Op) -> Vec<(Override, Range<Timestamp>)> {
+        let frozen = self.freezes(op.lane).filter(|(freeze, _)| freeze.worked()).map(|(freeze, frozen)| {
+            let lifts = self.unfreezes().filter(|(unfreeze, target)| {
+                unfreeze.answered >= freeze.asked && target.covers(frozen.0.as_deref().unwrap_or_default())
+            });
+            (Override::Freeze, freeze.answered..lifts.map(|(unfreeze, _)| unfreeze.asked).min().unwrap_or(NEVER))
+        });
+        let closed =
+            self.stage_of(op).closed(op.started).map(|it| (Override::Window, it.start + SKEW..before(it.end, SKEW)));
+        frozen.chain(closed).filter(|(_, held)| held.contains(&op.started)).collect()
+    }
+
+    pub(super) fn overrides_a_hold(&self, op: &Op) -> bool {
+        let course = self.course(op.run);
+        course.restores.is_none() && self.holds_at(op).iter().any(|(hold, _)| course.passes(*hold))
+    }
+
+    pub(super) fn nothing_begins_in_a_held_lane(&self) -> Judgement {
+        for op in &self.ops {
+            for (hold, held) in self.holds_at(op).into_iter().filter(|(hold, _)| !self.course(op.run).passes(*hold)) {
+                require!(self.may_have_gone_on_by(op, held.start), "run {} started {} past a {hold}", op.run, op.id);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_repeated_by_a_retry(&self, op: &Op) -> bool {
+        let tries = self.ops_of(op.run, op.id).filter(|it| it.pass == op.pass && it.started < op.started);
+        tries.count() > self.pipeline(op.run).locate(op.id).2.retries
+    }
+
+    /// A start may come long after the decision for it, so this asks whether that could have been made by then.
+    fn may_have_gone_on_by(&self, op: &Op, at: Timestamp) -> bool {
+        let (Op { run, lane, .. }, pipeline) = (*op, self.pipeline(op.run));
+        let (stage, _, step) = pipeline.locate(op.id);
+        let progress = self.progress(run, op.pass, at, Doubt::Passes);
+        let has_begun =
+            self.ops.iter().any(|it| (it.run, it.lane, it.pass) == (run, lane, op.pass) && it.started <= at);
+        let needs = pipeline.needs_of(lane);
+        let is_in_the_way = |other: &Op| match other.run == run {
+            true => other.pass == op.pass && needs.contains(&other.lane) && other.ended > at && !self.was_retried(run),
+            false => {
+                other.lane == lane
+                    && other.runs_at(at)
+                    && self.locks(other)
+                    && self.locks(op)
+                    && !self.abandoned_by(other.run, at)
+            }
+        };
+        let could_begin = self.status(run).summary.started <= at + SKEW
+            && (op.pass == 0 || self.updated[&run] <= at)
+            && (progress.is_open(lane) || self.was_retried(run))
+            && stage.steps.iter().any(|step| !step.is_approval() && progress.needs_done(lane, step))
+            && !self.ops.iter().any(is_in_the_way);
+        let mut approvals = step.needs.iter().map(|&need| &stage.steps[need]).filter(|need| need.is_approval());
+        (has_begun || could_begin)
+            && approvals.all(|approval| progress.step_done(lane, approval))
+            && (!self.is_repeated_by_a_retry(op) || self.diary.retries(run).any(|retry| retry.asked <= at))
+    }
+
+    pub(super) fn may_be_frozen(&self, run: u64, lane: Lane, since: Timestamp) -> bool {
+        let is_lifted = |(freeze, frozen): (&Request, &Target)| {
+            self.unfreezes().any(|(it, target)| {
+                target == frozen && it.worked() && it.asked > freeze.answered && it.answered < since
+            })
+        };
+        !self.course(run).passes(Override::Freeze) && !self.freezes(lane).all(is_lifted)
+    }
+
+    pub(super) fn may_be_closed(&self, run: u64, lane: Lane, since: Timestamp) -> bool {
+        let closed = self.pipeline(run).stages[lane.stage].closed(self.now);
+        !self.course(run).passes(Override::Window)
+            && closed.is_some_and(|it| it.start <= self.now + SKEW && it.end > since)
+    }
+}
