@@ -13,9 +13,13 @@ use crate::world::OPERATOR;
 const STRANGER: &str = "arn:aws:iam::111111111111:role/Reader";
 
 impl Simulation {
-    /// A lane or a stage.
     fn some_target(&mut self) -> Target {
         let lane = *self.dice.pick(&self.pipeline.lanes());
+        self.target_around(lane)
+    }
+
+    /// The lane, or its stage.
+    fn target_around(&mut self, lane: Lane) -> Target {
         Target(Some(if self.dice.per_mille(500) { lane } else { Lane { environment: 0, ..lane } }.to_string()))
     }
 
@@ -66,8 +70,19 @@ impl Simulation {
     }
 
     pub(super) fn roll_back(&mut self) {
-        let (target, newest) = (self.some_target(), self.some_run());
-        let to = self.dice.per_mille(400).then(|| 1 + self.dice.below(newest as usize) as u64);
+        let deployed: Vec<_> = self
+            .fakes
+            .state()
+            .service
+            .operations
+            .iter()
+            .map(|it| (Lane::of(&it.task.step), it.task.run.number))
+            .collect();
+        if deployed.is_empty() {
+            return;
+        }
+        let (lane, run) = *self.dice.pick(&deployed);
+        let (target, to) = (self.target_around(lane), self.dice.per_mille(400).then_some(run));
         self.request(OPERATOR, move |api, pen| async move {
             let request = pen.ask(Deed::Rollback { target: target.clone(), to });
             let rollback = RollbackRequest { lane: target.0.unwrap(), to, reason: Diary::reason(request) };

@@ -5,14 +5,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use towpath_core::task::RunId;
-use towpath_core::time::{Span, Timestamp};
+use towpath_core::time::Timestamp;
 use towpath_engine::api::{Api, ApiError, Ballot, Caller, Decided, LinkBallot, LinkPage, Verdict};
 use towpath_engine::ports::{Message, Wake};
 
 use super::diary::{Deed, Diary, Reply};
 use super::pipelines::{ANN, BOB, RELEASER};
 use super::storm::{NAME, Simulation};
-use crate::world::fakes::Fakes;
+use crate::world::fakes::{Dice, Fakes};
 
 const MOST_PUSHES: usize = 6;
 
@@ -84,34 +84,58 @@ impl Pen {
     }
 }
 
+pub type Act = fn(&mut Simulation);
+
+/// Acts to pick from. Each seed has some that it never does and some that it overdoes, which brings out
+/// more than one even mix would.
+pub fn habits(dice: &mut Dice) -> Vec<Act> {
+    let usual: [(usize, Act); 13] = [
+        (8, Simulation::push_unless_tired),
+        (2, Simulation::start),
+        (2, Simulation::cancel),
+        (2, Simulation::trespass),
+        (4, Simulation::cause_trouble),
+        (1, Simulation::throttle),
+        (8, Simulation::decide_by_command),
+        (5, Simulation::post_old_tab),
+        (20, Simulation::open_some_link),
+        (15, Simulation::retry),
+        (5, Simulation::roll_back),
+        (2, Simulation::freeze),
+        (7, Simulation::unfreeze_some),
+    ];
+    let mut acts: Vec<Act> = vec![|_| {}; 10];
+    acts.extend([Simulation::push_unless_tired as Act; 2]);
+    for (weight, act) in usual {
+        acts.extend(std::iter::repeat_n(act, weight * dice.pick(&[0, 1, 1, 3])));
+    }
+    acts
+}
+
 pub fn run_id(number: u64) -> RunId {
     RunId { pipeline: NAME.into(), number }
 }
 
 impl Simulation {
     pub(super) fn someone_acts(&mut self) {
-        let verdict = if self.dice.per_mille(70) { Verdict::Reject } else { Verdict::Approve };
-        match self.dice.below(100) {
-            0..12 if self.diary.borrow().heads.len() < MOST_PUSHES => self.push(),
-            12..15 => self.start(),
-            15..17 => self.cancel(),
-            17..19 => self.trespass(),
-            19..24 => self.cause_trouble(),
-            24 => self.weather.throttled_until = self.now() + Span::seconds(self.dice.below(300) as u64),
-            25..35 => self.decide_by_command(verdict),
-            35..40 => self.post_old_tab(verdict),
-            40..65 => {
-                let links = self.links();
-                if !links.is_empty() {
-                    let (link, lingers) = (self.dice.pick(&links[..links.len().min(5)]), self.dice.per_mille(250));
-                    self.click(link, Some(verdict).filter(|_| !lingers), 800);
-                }
-            }
-            65..73 => self.retry(),
-            73..77 => self.roll_back(),
-            77..79 => self.freeze(),
-            79..86 => self.unfreeze_some(),
-            _ => {}
+        self.dice.pick(&self.habits)(self);
+    }
+
+    fn some_verdict(&mut self) -> Verdict {
+        if self.dice.per_mille(70) { Verdict::Reject } else { Verdict::Approve }
+    }
+
+    fn push_unless_tired(&mut self) {
+        if self.diary.borrow().heads.len() < MOST_PUSHES {
+            self.push();
+        }
+    }
+
+    fn open_some_link(&mut self) {
+        let (links, verdict) = (self.links(), self.some_verdict());
+        if !links.is_empty() {
+            let (link, lingers) = (self.dice.pick(&links[..links.len().min(5)]), self.dice.per_mille(250));
+            self.click(link, Some(verdict).filter(|_| !lingers), 800);
         }
     }
 
@@ -170,7 +194,8 @@ impl Simulation {
         revision
     }
 
-    fn decide_by_command(&mut self, verdict: Verdict) {
+    fn decide_by_command(&mut self) {
+        let verdict = self.some_verdict();
         let (run, stage) = (self.some_run(), self.dice.pick(&self.pipeline.stages).clone());
         let approvals = stage.steps.iter().filter(|step| step.is_approval());
         let steps = approvals.flat_map(|step| stage.lanes().map(|lane| lane.id(step)));
@@ -204,7 +229,8 @@ impl Simulation {
         });
     }
 
-    fn post_old_tab(&mut self, verdict: Verdict) {
+    fn post_old_tab(&mut self) {
+        let verdict = self.some_verdict();
         let Some(tab) = self.tabs.borrow_mut().pop() else { return };
         let pen = self.pen();
         self.spawn(None, |engine| async move {

@@ -16,7 +16,7 @@ use towpath_engine::api::{Api, Caller, PipelineSummary, Status, Verdict};
 
 use super::census::Census;
 use super::diary::{Diary, NEVER};
-use super::people::Tab;
+use super::people::{Act, Tab, habits};
 use super::pipelines::{ANN, LIVE_ACCOUNT, Pipeline, STACKS, Target};
 use super::promises::{Evidence, Moment};
 use super::scheduler::{Mishap, Scheduler, Weather};
@@ -42,6 +42,7 @@ pub struct Simulation {
     pub(super) machines: Vec<(Engine, i64)>,
     pub(super) diary: Rc<RefCell<Diary>>,
     pub(super) tabs: Rc<RefCell<Vec<Tab>>>,
+    pub(super) habits: Vec<Act>,
     /// What the next commit holds.
     pub(super) pipeline: Pipeline,
     pub(super) files: BTreeMap<String, (u32, String)>,
@@ -86,6 +87,7 @@ impl Simulation {
             scheduler: Scheduler::default(),
             diary: Rc::default(),
             tabs: Rc::default(),
+            habits: Vec::new(),
             files: BTreeMap::new(),
             editions: BTreeMap::new(),
             broken: BTreeMap::new(),
@@ -103,9 +105,9 @@ impl Simulation {
         let pipeline = Pipeline::random(&mut dice);
         let skews: Vec<_> = (0..2 + dice.below(4)).map(|_| dice.below(2 * SKEW) as i64 - SKEW as i64).collect();
         let mut simulation = Simulation::new(dice.fork(), pipeline, &skews, dice.per_mille(250));
-        simulation.weather = Weather::random(&mut dice);
+        (simulation.weather, simulation.habits) = (Weather::random(&mut dice), habits(&mut dice));
         (simulation.scheduler.deaf, simulation.answering) = (dice.per_mille(150), dice.per_mille(700));
-        let (mut luck, failures) = (dice.fork(), *dice.pick(&[0, 50, 200]));
+        let (mut luck, failures) = (dice.fork(), *dice.pick(&[0, 60, 150, 300]));
         let mut state = simulation.fakes.state();
         let child = |name: &str| Child {
             name: name.into(),

@@ -43,6 +43,10 @@ impl Simulation {
         self.diary.borrow_mut().troubles.push(Trouble { with, from: now, repaired: NEVER, due });
     }
 
+    pub(super) fn throttle(&mut self) {
+        self.weather.throttled_until = self.now() + Span::seconds(self.dice.below(300) as u64);
+    }
+
     /// Repairs what is due by then.
     pub(super) fn repair(&mut self, by: Timestamp) {
         let (mut state, mut diary) = (self.fakes.state(), self.diary.borrow_mut());

@@ -126,10 +126,10 @@ impl Progress<'_> {
         // Each of these has a check of its own.
         let said = self.evidence.status(self.run).steps.iter().filter(|_| self.doubt == Doubt::Stops);
         let mut said = said.filter(|step| Lane::of(&step.id) == lane).map(|step| step.state);
-        if said.clone().any(|state| state == StepState::Skipped(SkipReason::Halted)) {
-            return Fate::Blocked;
+        let is_vetoed = said.clone().any(|state| matches!(state, StepState::Failed(reason) if reason.is_veto()));
+        if said.any(|state| state == StepState::Skipped(SkipReason::Halted)) {
+            return if is_vetoed { Fate::Unapproved } else { Fate::Blocked };
         }
-        let is_vetoed = said.any(|state| matches!(state, StepState::Failed(reason) if reason.is_veto()));
         let needs = stage.needs.iter().filter(|_| self.course.restores.is_none()).map(|need| match need.own {
             true => match self.fate(Lane { stage: need.stage, ..lane }) {
                 Fate::Done => Fate::Done,
