@@ -7,6 +7,7 @@ mod baking;
 mod cancelling;
 mod children;
 mod cost;
+mod edits;
 mod failures;
 mod holds;
 mod hotfixes;

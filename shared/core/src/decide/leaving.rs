@@ -50,7 +50,9 @@ impl Run<'_, '_> {
     pub(super) fn give_up(&mut self, lane: LaneIx) {
         self.free_slot(lane);
         if self.concurrency(lane) == Concurrency::Parallel {
-            return;
+            // A later pipeline file may have made it a queue, in which runs wait for this one.
+            let (me, waiting) = (self.number(), self.shared_lane(lane).waiting);
+            return self.tell(waiting.range(me..).next().copied(), self.lane_mail(lane));
         }
         if self.shared_lane(lane).holder == Some(self.number()) && self.may_restart() {
             self.head.held.insert(lane);

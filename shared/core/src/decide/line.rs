@@ -66,9 +66,21 @@ impl Run<'_, '_> {
             // Were it always the newest, each run could lose some lane of a wide stage to the next,
             // and none would ever get past it.
             let intact = self.shared_stage(self.plan.lanes[lane].stage).intact;
-            let first = rivals.intersection(&intact).next().or(rivals.last());
-            first.copied().filter(|&first| first != me)
+            let oldest_intact = rivals.intersection(&intact).next().copied();
+            let first =
+                oldest_intact.or_else(|| rivals.into_iter().rev().find(|&run| run == me || !self.queues(run, lane)));
+            first.filter(|&first| first != me)
         })
+    }
+
+    /// Whether another run's own pipeline file has it wait for older runs here. Waiting for it would be a deadlock.
+    fn queues(&mut self, run: u64, lane: LaneIx) -> bool {
+        let other = self.sibling(run);
+        let Some(other) = Run::open(self.draft, &other) else { return false };
+        other
+            .plan
+            .lane_named(&self.plan.lanes[lane].id)
+            .is_some_and(|lane| other.concurrency(lane) == Concurrency::Queue)
     }
 
     /// The nearest one, which tells the next in line when it leaves.

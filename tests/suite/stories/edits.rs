@@ -1,0 +1,27 @@
+//! Runs whose commits disagree on how a stage is shared.
+
+use crate::world::World;
+
+fn shipping(concurrency: &str) -> String {
+    format!("stages: {{ship: {{concurrency: {concurrency}, steps: [run: slow]}}, after: {{steps: [run: slow]}}}}")
+}
+
+#[test]
+fn a_run_under_latest_does_not_wait_for_a_newer_one_that_queues_behind_it() {
+    let mut world = World::new(&shipping("latest"));
+    world.push("first");
+    world.push("second");
+    world.edit_pipeline(&shipping("queue")).push("third");
+    (1..=3).for_each(|run| world.finish(run, "ship.run"));
+    assert_eq!(world.runs_of("ship.run"), [1, 2, 3]);
+}
+
+#[test]
+fn a_queue_goes_on_as_soon_as_an_older_run_that_took_no_lock_has_left() {
+    let mut world = World::new(&shipping("parallel"));
+    world.push("first");
+    world.edit_pipeline(&shipping("queue")).push("second");
+    world.expect(2, "waiting", &[("ship.run", "waiting: Turn")]);
+    world.finish(1, "ship.run");
+    world.expect(2, "running", &[("ship.run", "running")]);
+}
