@@ -56,6 +56,7 @@ const EXPECTED: &[&str] = &[
     "a stale page is refused",
     "a stranger is refused",
     "a restart",
+    "an operation claimed early, as on a laptop",
     "a second attempt",
     "an operation in a protected account",
     "a look at rest: running",

@@ -69,8 +69,9 @@ pub struct Outcome {
 }
 
 impl Simulation {
-    fn new(mut dice: Dice, pipeline: Pipeline, skews: &[i64], protected: bool) -> Simulation {
+    fn new(mut dice: Dice, pipeline: Pipeline, skews: &[i64], protected: bool, claims_early: bool) -> Simulation {
         let (fakes, store) = (Fakes::new(dice.roll()), Arc::new(MemoryStore::default()));
+        fakes.state().service.claims_early = claims_early;
         let machine = |skew| {
             let mut machine = fakes.clone();
             machine.skew = skew;
@@ -104,7 +105,7 @@ impl Simulation {
         let mut dice = Dice(seed);
         let pipeline = Pipeline::random(&mut dice);
         let skews: Vec<_> = (0..2 + dice.below(4)).map(|_| dice.below(2 * SKEW) as i64 - SKEW as i64).collect();
-        let mut simulation = Simulation::new(dice.fork(), pipeline, &skews, dice.per_mille(250));
+        let mut simulation = Simulation::new(dice.fork(), pipeline, &skews, dice.per_mille(250), dice.per_mille(300));
         (simulation.weather, simulation.habits) = (Weather::random(&mut dice), habits(&mut dice));
         (simulation.scheduler.deaf, simulation.answering) = (dice.per_mille(150), dice.per_mille(700));
         let (mut luck, failures) = (dice.fork(), *dice.pick(&[0, 60, 150, 300]));
@@ -129,7 +130,7 @@ impl Simulation {
 
     /// Clear weather, but for one mishap.
     pub fn plain(mishap: Option<(usize, Mishap)>) -> Simulation {
-        let mut simulation = Simulation::new(Dice(0), Pipeline::plain(), &[0, 0], false);
+        let mut simulation = Simulation::new(Dice(0), Pipeline::plain(), &[0, 0], false, false);
         simulation.scheduler.mishap = mishap;
         simulation.fakes.state().service.script = Some(Box::new(|_| (Span::seconds(1), End::Success)));
         simulation

@@ -153,6 +153,41 @@ fn a_retried_self_update_still_restarts_the_run_once() {
 }
 
 #[test]
+fn a_restart_waits_for_a_tolerated_failure_that_is_being_retried() {
+    let world = World::new(&format!(
+        "{}\nstages: {{a: {{each: ['*'], tolerate: 1, steps: [run: slow]}}, b: {{steps: [{{self-update: true, run: changed=true}}]}}}}",
+        environments(2)
+    ));
+    let absent = towpath_core::task::Fault::unreachable("not yet");
+    world.fake().service.unprepared.insert("b.run".into(), absent);
+    world.fail(world.push("first"), "a.e1.run");
+    world.finish(1, "a.e2.run");
+    world.retry(1, None).unwrap();
+    world.fake().service.unprepared.clear();
+    world.advance(towpath_core::time::Span::minutes(1));
+    world.expect(1, "running", &[("a.e1.run", "running"), ("b.run", "succeeded")]);
+    assert_eq!(world.runs_of("a.e1.run"), [1, 1]);
+    world.finish(1, "a.e1.run");
+    world.finish(1, "a.e1.run");
+    world.finish(1, "a.e2.run");
+    world.expect(1, "succeeded", &[]);
+    assert_eq!(world.runs_of("b.run"), [1, 1]);
+}
+
+#[test]
+fn a_lane_that_is_not_retried_keeps_its_warning() {
+    let world = World::new(&format!(
+        "{}\nstages: {{a: {{each: ['*'], on-failure: rollback, steps: [run: fail]}}}}",
+        environments(2)
+    ));
+    world.push("first");
+    world.retry(1, Some("a.e2")).unwrap();
+    let warnings =
+        ["e1", "e2"].map(|lane| format!("a.{lane} failed and was not rolled back: it has no earlier success"));
+    assert_eq!(world.status(1).warnings, warnings);
+}
+
+#[test]
 fn a_retry_wider_than_one_commit_is_carried_through() {
     let world = World::new(&format!(
         "{}\nstages: {{a: {{steps: [run: slow]}}, b: {{each: ['*'], steps: [{{name: x, run: ok}}, run: ok]}}}}",

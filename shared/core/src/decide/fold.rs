@@ -106,6 +106,7 @@ impl Run<'_, '_> {
             Work::ResetSteps { lane, next, retried } => self.reset_steps(lane, next, retried),
             Work::ResetChildren { step, plan, next } => self.reset_children(step, plan, next),
             Work::Replay { lane } => self.replay(lane),
+            Work::RestartIfDue => self.restart_if_due(),
         }
     }
 

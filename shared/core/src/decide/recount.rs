@@ -24,7 +24,7 @@ impl Run<'_, '_> {
         let head = &mut self.head;
         (head.recounted, head.stages_ended) = (true, 0);
         head.ending = Ending { worked: head.ending.worked, ..Ending::default() };
-        head.warnings.clear();
+
         self.push(Work::Recount(Recount { retried, ..Recount::default() }));
     }
 
@@ -51,6 +51,8 @@ impl Run<'_, '_> {
             self.keep_lane(lane, &progress, &mut walk);
             return self.push(Work::Recount(walk));
         }
+        let about_it = format!("{} ", self.plan.lanes[lane].id);
+        self.head.warnings.retain(|warning| !warning.starts_with(&about_it));
         self.change_lane(lane, |progress| {
             if std::mem::take(&mut progress.ended) {
                 progress.touched |= std::mem::take(&mut progress.begun);

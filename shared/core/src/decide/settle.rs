@@ -135,8 +135,15 @@ impl Run<'_, '_> {
         matches!(step.state, StepState::Failed(_)) && self.plan.steps[step.at.step].is_gate()
     }
 
-    fn step_ended(&mut self, step: &StepRecord) {
+    pub(super) fn step_ended(&mut self, step: &StepRecord) {
         self.note_failure(step);
+        if self.head.recounted
+            && self.may_restart()
+            && self.plan.self_update != Some(step.at.step)
+            && !self.head.todo.contains(&Work::RestartIfDue)
+        {
+            self.head.todo.insert(0, Work::RestartIfDue);
+        }
         if step.at.child.is_some() {
             self.push(Work::AfterStep { at: step.at, next: 0 });
             return self.child_ended(step);

@@ -2,7 +2,7 @@
 
 use super::run::Run;
 use crate::plan::LaneIx;
-use crate::record::{Ending, HistoryEntry, StepRecord, Work};
+use crate::record::{Ending, HistoryEntry, StepRecord, Tally, Work};
 use crate::state::StepState;
 use crate::text::some_of;
 
@@ -12,7 +12,7 @@ impl Run<'_, '_> {
         self.plan.self_update.is_some() && !self.head.updated && self.head.restarts == 0
     }
 
-    /// For the self-update step, which has ended. True if the run begins its second pass.
+    /// For the self-update step, which has ended. True if the run begins its second pass, now or later.
     pub(super) fn restart_after(&mut self, step: &StepRecord) -> bool {
         let lane = self.lane_of(step.at);
         if !(self.may_restart() && step.state == StepState::Succeeded && step.changed) || self.closing(lane).is_some() {
@@ -20,11 +20,14 @@ impl Run<'_, '_> {
             self.push(Work::ReleaseHeld);
             return false;
         }
+        // A tolerated failure further up may be under way again, by a retry. The restart would forget its operation.
+        if self.head.tally != Tally::default() {
+            return true;
+        }
         if self.concurrency(lane) != crate::plan::Concurrency::Parallel {
             self.head.held.insert(lane);
         }
-        // Every other step comes before or after this one, so nothing else is under way, and raising
-        // the pass resets every record at once.
+        // Raising the pass resets every record at once.
         self.head.restarts += 1;
         (self.head.stages_ended, self.head.child_steps, self.head.ending) = (0, 0, Ending::default());
         self.head.todo.retain(|work| matches!(work, Work::Tell { .. } | Work::FillSlots { .. }));
@@ -32,6 +35,15 @@ impl Run<'_, '_> {
         let message = format!("{} changed what the pipeline stands on, so the run restarts, once", step.id);
         self.history.push(HistoryEntry::Run { state: self.head.state, message });
         true
+    }
+
+    /// Goes on from a self-update whose restart had to wait for other steps.
+    pub(super) fn restart_if_due(&mut self) {
+        let Some(update) = self.plan.self_update.filter(|_| self.may_restart()) else { return };
+        let update = self.step(update);
+        if update.folded.state == StepState::Succeeded {
+            self.step_ended(&update);
+        }
     }
 
     /// For a step that is about to end.

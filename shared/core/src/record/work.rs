@@ -34,6 +34,7 @@ pub enum Work {
     ResetSteps { lane: LaneIx, next: StepIx, retried: IndexSet },
     ResetChildren { step: StepIx, plan: String, next: usize },
     Replay { lane: LaneIx },
+    RestartIfDue,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

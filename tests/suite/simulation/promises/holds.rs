@@ -72,7 +72,7 @@ impl Evidence<'_> {
             }
         };
         let could_begin = self.status(run).summary.started <= at + SKEW
-            && (op.pass == 0 || self.updated[&run] <= at)
+            && (op.pass == 0 || self.updated.get(&run).is_some_and(|&updated| updated <= at))
             && (progress.is_open(lane) || self.was_retried(run))
             && stage.steps.iter().any(|step| !step.is_approval() && progress.needs_done(lane, step))
             && !self.ops.iter().any(is_in_the_way);

@@ -59,7 +59,7 @@ struct Op<'a> {
     started: Timestamp,
     ended: Timestamp,
     end: End,
-    /// 1 once a self-update of its run has changed something.
+    /// As the service was told. Promise 6 vouches for it.
     pass: u32,
 }
 
@@ -102,8 +102,8 @@ impl<'a> Evidence<'a> {
         for operation in &state.service.operations {
             let (task, (ended, end)) = (&operation.task, operation.end.unwrap());
             let (run, (_, lane, step)) = (task.run.number, editions[&task.revision].locate(&task.step));
-            let pass = updated.contains_key(&run).into();
-            if step.kind == (Kind::SelfUpdate { changes: true }) && end == End::Success {
+            let pass = task.restarts;
+            if step.kind == (Kind::SelfUpdate { changes: true }) && end == End::Success && task.rollback_to.is_none() {
                 updated.entry(run).or_insert(ended);
             }
             ops.push(Op { run, id: &task.step, lane, task, started: operation.started, ended, end, pass });

@@ -123,11 +123,12 @@ impl Progress<'_> {
 
     fn judge(&self, lane: Lane) -> Fate {
         let stage = &self.pipeline.stages[lane.stage];
-        // Each of these has a check of its own.
-        let said = self.evidence.status(self.run).steps.iter().filter(|_| self.doubt == Doubt::Stops);
-        let mut said = said.filter(|step| Lane::of(&step.id) == lane).map(|step| step.state);
-        let is_vetoed = said.clone().any(|state| matches!(state, StepState::Failed(reason) if reason.is_veto()));
-        if said.any(|state| state == StepState::Skipped(SkipReason::Halted)) {
+        // Each state that is taken from status here has a check of its own.
+        let says = |test: fn(StepState) -> bool| {
+            self.evidence.status(self.run).steps.iter().any(|step| test(step.state) && Lane::of(&step.id) == lane)
+        };
+        let is_vetoed = self.doubt == Doubt::Stops && says(|it| matches!(it, StepState::Failed(why) if why.is_veto()));
+        if self.doubt == Doubt::Stops && says(|it| it == StepState::Skipped(SkipReason::Halted)) {
             return if is_vetoed { Fate::Unapproved } else { Fate::Blocked };
         }
         let needs = stage.needs.iter().filter(|_| self.course.restores.is_none()).map(|need| match need.own {
@@ -147,7 +148,14 @@ impl Progress<'_> {
         let fate = |step: &Step| {
             if step.is_approval() && self.needs_done(lane, step) { Fate::Unapproved } else { Fate::Undone }
         };
-        undone.map(fate).chain(is_vetoed.then_some(Fate::Unapproved)).max().unwrap_or(Fate::Done)
+        let fates: BTreeSet<_> = undone.map(fate).chain(is_vetoed.then_some(Fate::Unapproved)).collect();
+        // A lane that had failed anyway may have yielded, with an approval that nobody answered.
+        let has_failed = says(|it| matches!(it, StepState::Failed(why) if !why.is_veto()));
+        let yielded = has_failed && says(|it| it == StepState::Skipped(SkipReason::Superseded));
+        if self.doubt == Doubt::Passes && yielded && !fates.is_empty() {
+            return Fate::Undone;
+        }
+        fates.last().copied().unwrap_or(Fate::Done)
     }
 
     pub fn is_past_tolerance(&self, stage: &Stage) -> bool {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use towpath_core::state::{FailReason, RunState, SkipReason, StepState, WaitReason};
 use towpath_core::status::StepStatus;
+use towpath_core::time::Span;
 use towpath_engine::api::{CancelMode, Status, Verdict};
 
 use super::progress::{Doubt, Progress};
@@ -118,7 +119,11 @@ StepState::Skipped(SkipReason::NotSelected) => !is_selected,
         let troubled = self.troubled(id, lately);
         match step.state {
             _ if step.since > lately || !is_under_way(step.state) => true,
-            StepState::Running => works && self.cancel_is_obeyed(run),
+            StepState::Running => {
+                // Looks at a step that is known to be long are further apart.
+                let lately = before(lately, if self.state.service.punctual { Span::ZERO } else { Span::minutes(4) });
+                self.ops_of(run, id).any(|op| op.ended > lately) && self.cancel_is_obeyed(run)
+            }
             StepState::Waiting(WaitReason::Stopping) => works || troubled,
             StepState::Waiting(WaitReason::Approval) => !works && self.was_asked(status, step),
             StepState::Waiting(WaitReason::Turn) => {
