@@ -1,5 +1,7 @@
 //! Promise 5: a failure stops its own lane and what needs it, and nothing else.
 
+use std::collections::BTreeSet;
+
 use towpath_core::state::{SkipReason, StepState};
 use towpath_core::status::StepStatus;
 use towpath_engine::api::{CancelMode, Status};
@@ -33,7 +35,7 @@ impl Evidence<'_> {
         let lanes_with = |test: fn(StepState) -> bool| {
             status.steps.iter().filter(move |step| test(step.state)).map(|step| Lane::of(&step.id))
         };
-        let mut failed = lanes_with(|state| matches!(state, StepState::Failed(_)));
+        let failed = lanes_with(|state| matches!(state, StepState::Failed(_)));
         match step.state {
             StepState::Skipped(SkipReason::UpstreamFailed) => {
                 let sibling = step.id.strip_suffix(".y").map(|parent| format!("{parent}.x"));
@@ -44,13 +46,19 @@ impl Evidence<'_> {
                 !is_free && failed.chain(halted).any(|cause| pipeline.depends(lane, cause))
             }
             StepState::Skipped(SkipReason::Halted) => {
+                let is_here = |other: &Lane| other.stage == lane.stage;
+                let unapproved = status
+                    .steps
+                    .iter()
+                    .filter(|it| matches!(it.state, StepState::Failed(why) if why.is_veto() || it.kind == "approval"));
+                let mut vetoed = unapproved.map(|it| Lane::of(&it.id));
                 let begun =
                     self.ops.iter().any(|op| (op.run, op.lane, op.pass) == (run, lane, status.summary.restarts));
                 stage.fail_fast
                     && (!begun || self.was_retried(run))
                     && status.summary.rollback_to.is_none()
-                    && progress.is_past_tolerance(stage)
-                    && failed.any(|it| it.stage == lane.stage)
+                    && (failed.filter(is_here).collect::<BTreeSet<_>>().len() > stage.tolerate
+                        || vetoed.any(|it| is_here(&it)))
             }
             StepState::Skipped(SkipReason::Superseded) => {
                 let lost = lanes_with(|state| state == StepState::Skipped(SkipReason::Superseded));

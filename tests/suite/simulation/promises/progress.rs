@@ -158,7 +158,7 @@ impl Progress<'_> {
         fates.last().copied().unwrap_or(Fate::Done)
     }
 
-    pub fn is_past_tolerance(&self, stage: &Stage) -> bool {
+    fn is_past_tolerance(&self, stage: &Stage) -> bool {
         let count = |fate| stage.lanes().filter(|&lane| self.fate(lane) == fate).count();
         count(Fate::Undone) > stage.tolerate || count(Fate::Unapproved) > 0
     }

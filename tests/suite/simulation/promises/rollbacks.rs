@@ -48,7 +48,7 @@ impl Evidence<'_> {
             let (Op { run, id, lane, .. }, Some(to)) = (*op, self.course(op.run).restores) else { continue };
             let was_whole = |pass| self.progress(to, pass, op.started, Doubt::Passes).fate(lane) == Fate::Done;
             let original = self.ops_of(to, id).rfind(|it| it.succeeded_by(op.started));
-            let Some(original) = original.filter(|it| was_whole(it.pass) || self.was_retried(to)) else {
+            let Some(original) = original.filter(|it| (0..=it.pass).any(was_whole) || self.was_retried(to)) else {
                 return Err(format!("run {run} took {lane} back to run {to}, which had not succeeded there"));
             };
             let given = |op: &Op| (op.task.revision.clone(), op.task.inputs.clone(), op.task.env.clone());

@@ -88,7 +88,7 @@ impl Evidence<'_> {
                 require!(count <= most, "run {run} updated itself {count} times");
             }
             for op in self.ops.iter().filter(|op| op.run == run) {
-                let is_updated = self.updated.get(&run).is_some_and(|&updated| updated <= op.started);
+                let is_updated = self.updated.get(&run).is_some_and(|&updated| updated < op.started);
                 // A restart waits for what a retry has under way.
                 let fits = op.pass == u32::from(is_updated) || (op.pass == 0 && self.was_retried(run));
                 require!(fits, "run {run} started {} in pass {}", op.id, op.pass);

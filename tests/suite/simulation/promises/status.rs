@@ -136,6 +136,10 @@ StepState::Skipped(SkipReason::NotSelected) => !is_selected,
             }
             StepState::Waiting(WaitReason::Frozen) => !works && self.may_be_frozen(run, Lane::of(id), lately),
             StepState::Waiting(WaitReason::Window) => !works && self.may_be_closed(run, Lane::of(id), lately),
+            // Another machine has claimed it early, and is given three minutes.
+            StepState::Waiting(WaitReason::Backoff) if self.state.service.claims_early => {
+                troubled || step.since > before(lately, Span::minutes(3))
+            }
             StepState::Error(_) if step.approvable => self.troubled(ANN, lately),
             _ => troubled,
         }
