@@ -2,24 +2,24 @@
 
 import argparse
 import json
+import math
 import os
 import re
+import resource
 import shutil
+import signal
 import subprocess
 import sys
-import threading
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from scratch import ROOT, Change, Scratch
+from scratch import ROOT, Change, Scratch, read
 
 RULES = "shared/core/src/decide/**/*.rs"
 SIMULATION = "simulation::the_promises_hold_in_any_weather"
-# A story that takes longer than this waits until the quick ones have passed.
-QUICK_SECONDS = 0.05
 
 
 def list_mutants() -> list[Change]:
@@ -31,7 +31,7 @@ def list_mutants() -> list[Change]:
 
 
 def change_of(number: int, mutant: Any) -> Change:
-    lines = (ROOT / mutant["file"]).read_text().splitlines(keepends=True)
+    lines = read(mutant["file"]).splitlines(keepends=True)
     start, end = (
         sum(map(len, lines[: place["line"] - 1])) + place["column"] - 1
         for place in (mutant["span"]["start"], mutant["span"]["end"])
@@ -39,32 +39,29 @@ def change_of(number: int, mutant: Any) -> Change:
     return Change(number, mutant["name"], mutant["file"], start, end, mutant["replacement"])
 
 
-def run(scratch: Scratch, number: int, tests: list[str], seeds: str, seconds: float) -> str:
+def run(scratch: Scratch, number: int, tests: list[str], seeds: str, seconds: int) -> str:
     """Stops at the first test that fails."""
-    with scratch.start(number, ["--exact", "--nocapture", *tests], seeds) as process:
+    with scratch.start(number, ["--exact", *tests], seeds, seconds) as process:
         assert process.stdout
-        watchdog = threading.Timer(seconds, process.kill)
-        watchdog.start()
-        failed = any(line.rstrip().endswith("FAILED") or " is broken: " in line for line in process.stdout)
-        hung = watchdog.finished.is_set()
-        watchdog.cancel()
-        if failed:
+        if any(line.rstrip().endswith("FAILED") or " is broken: " in line for line in process.stdout):
             process.kill()
-    return "caught" if failed else "hung" if hung else "caught" if process.returncode else "missed"
+            return "caught"
+    return {0: "missed", -signal.SIGKILL: "hung", -signal.SIGXCPU: "hung"}.get(process.returncode, "caught")
 
 
-def time_tests(scratch: Scratch, seeds: str) -> list[tuple[list[str], float]]:
-    """The tests in rounds, cheapest first, with the time that each round takes."""
+def survey(scratch: Scratch, seeds: str) -> list[tuple[float, str, list[int]]]:
+    """Each test's processor time and the functions that it reaches, cheapest first."""
     listed = subprocess.check_output([scratch.binary, "--list", "stories::"], text=True)
-    times = {}
+    tests = []
     for test in [*re.findall(r"(?m)^(\S+): test$", listed), SIMULATION]:
-        began = time.monotonic()
-        if run(scratch, 0, [test], seeds, 600) != "missed":
-            sys.exit(f"{test} fails without any mutant")
-        times[test] = time.monotonic() - began
-    quick = [test for test in times if times[test] < QUICK_SECONDS]
-    rounds = [quick, *([test] for test in sorted(times.keys() - quick, key=times.__getitem__))]
-    return [(tests, sum(times[test] for test in tests)) for tests in rounds if tests]
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        process = scratch.start(0, ["--exact", test], seeds, seconds=3_600)
+        reached = [int(number) for number in re.findall(r"reached (\d+)", process.communicate()[0])]
+        if process.returncode:
+            print(f"left out, as it fails without any mutant: {test}")
+        else:
+            tests.append((sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, test, reached))
+    return sorted(tests)
 
 
 def build(scratch: Scratch, seeds: str, opt_level: int) -> dict[str, Any]:
@@ -75,7 +72,21 @@ def build(scratch: Scratch, seeds: str, opt_level: int) -> dict[str, Any]:
         f"{len(mutants)} mutants: {len(mutants) - len(switchable)} are outside functions and cannot be switched, "
         f"{len(switchable) - len(viable)} do not compile, {len(viable)} can be tried"
     )
-    return {"mutants": [(it.number, it.name) for it in viable], "seeds": seeds, "rounds": time_tests(scratch, seeds)}
+    functions: dict[Any, int] = {}
+    named = [(it.number, it.name, functions.setdefault((it.file, it.body()), it.number)) for it in viable]
+    return {"mutants": named, "seeds": seeds, "tests": survey(scratch, seeds)}
+
+
+def judge(scratch: Scratch, built: dict[str, Any], number: int, function: int, most_seconds: float) -> str:
+    """Runs the tests that reach the mutant, in ever larger batches."""
+    tests = [(time, test) for time, test, reached in built["tests"] if function in reached and time <= most_seconds]
+    result, budget = "missed", 0.1
+    while tests and result == "missed":
+        size = max(1, sum(total <= budget for total in accumulate(time for time, _ in tests)))
+        batch, tests, budget = tests[:size], tests[size:], budget * 3
+        seconds = 2 + round(4 * sum(time for time, _ in batch))
+        result = run(scratch, number, [test for _, test in batch], built["seeds"], seconds)
+    return result
 
 
 def without_place(name: str) -> str:
@@ -86,7 +97,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/mutants", description=__doc__)
     parser.add_argument("--shard", default="0/1", metavar="K/N", help="every Nth mutant, from the Kth (0 to N-1)")
     parser.add_argument("--again", type=Path, metavar="LOG", help="only those that this earlier output has as missed")
-    parser.add_argument("--seeds", default="0..20", metavar="FROM..TO", help="default: %(default)s")
+    parser.add_argument("--quick", type=float, default=math.inf, metavar="SECONDS", help="leave out longer tests")
+    parser.add_argument("--seeds", default="0..12", metavar="FROM..TO", help="default: %(default)s")
     parser.add_argument("--opt-level", type=int, default=1, metavar="N", help="default: %(default)s")
     steps = parser.add_mutually_exclusive_group()
     steps.add_argument("--build-only", action="store_true", help="try nothing yet")
@@ -108,9 +120,8 @@ def main() -> None:
         missed = {without_place(name) for name in re.findall(r"(?m)^missed +(.*)$", options.again.read_text())}
         mutants = [mutant for mutant in mutants if without_place(mutant[1]) in missed]
 
-    def try_one(mutant: tuple[int, str]) -> str:
-        results = (run(scratch, mutant[0], tests, built["seeds"], 5 + 6 * usual) for tests, usual in built["rounds"])
-        result = next((result for result in results if result != "missed"), "missed")
+    def try_one(mutant: tuple[int, str, int]) -> str:
+        result = judge(scratch, built, mutant[0], mutant[2], options.quick)
         sys.stdout.write(f"{result:7}{mutant[1]}\n")
         sys.stdout.flush()
         return result

@@ -6,17 +6,17 @@ import sys
 import tomllib
 from pathlib import Path
 
-from scratch import ROOT, Change, Scratch
+from scratch import Change, Scratch, read
 
 PROMISES = set(range(1, 9))
-SIMULATION = ["the_promises_hold_in_any_weather", "--nocapture"]
+SIMULATION = ["the_promises_hold_in_any_weather"]
 
 
-def read() -> dict[Change, int]:
+def read_breaks() -> dict[Change, int]:
     """Each change, with the promise that it breaks."""
     changes = {}
     for number, entry in enumerate(tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["break"], 1):
-        source, old = (ROOT / entry["file"]).read_text(), entry["old"]
+        source, old = read(entry["file"]), entry["old"]
         start = source.find(old)
         change = Change(number, entry["by"], entry["file"], start, start + len(old), entry["new"])
         if source.count(old) != 1 or not change.body():
@@ -28,7 +28,7 @@ def read() -> dict[Change, int]:
 
 
 def first_breach(scratch: Scratch, number: int, seeds: str, promise: int) -> re.Match[str] | None:
-    with scratch.start(number, SIMULATION, seeds) as simulation:
+    with scratch.start(number, SIMULATION, seeds, seconds=1_800) as simulation:
         assert simulation.stdout
         breaches = (re.search(rf"seed (\d+): promise {promise} is broken: .*", line) for line in simulation.stdout)
         breach = next(filter(None, breaches), None)
@@ -40,7 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/sabotage", description=__doc__)
     parser.add_argument("--check", action="store_true", help="only see that each change still applies")
     parser.add_argument("--seeds", default="0..200", metavar="FROM..TO", help="default: %(default)s")
-    options, changes, scratch = parser.parse_args(), read(), Scratch("sabotage")
+    options, changes, scratch = parser.parse_args(), read_breaks(), Scratch("sabotage")
     if options.check:
         return
     if rotten := changes.keys() - scratch.build(list(changes), opt_level=0):

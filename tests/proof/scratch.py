@@ -4,6 +4,7 @@ Each changed function is written out once for each change, behind a switch that 
 change costs a run of the tests, and no build of its own.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -12,23 +13,35 @@ import subprocess
 import sys
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 CORE = "shared/core/src/lib.rs"
+# With nothing switched on, it prints the first change of each function that is reached.
 SWITCH = """
 extern crate self as towpath_core;
-pub fn switch() -> usize {
-    static CHOSEN: std::sync::LazyLock<usize> =
-        std::sync::LazyLock::new(|| std::env::var("TOWPATH_SWITCH").map_or(0, |it| it.parse().unwrap()));
+pub fn switch(function: usize) -> usize {
+    use std::sync::{LazyLock, Once};
+    static CHOSEN: LazyLock<usize> = LazyLock::new(|| std::env::var("TOWPATH_SWITCH").unwrap().parse().unwrap());
+    static REACHED: [Once; 10_000] = [const { Once::new() }; 10_000];
+    if *CHOSEN == 0 {
+        REACHED[function].call_once(|| println!("reached {function}"));
+    }
     *CHOSEN
 }
 """
 SUITE = "#![allow(unused)]\nmod simulation;\nmod store_contract;\nmod stories;\nmod world;\n"
 # Leans on rustfmt: a body opens at the end of a line, and closes under its `fn`.
 FUNCTION = re.compile(r"^( *)(?:pub(?:\(\w+\))? )?(?:async )?fn [^{;]*\{$(.*?)^\1\}$", re.MULTILINE | re.DOTALL)
+
+
+@cache
+def read(file: str) -> str:
+    """As it was at first, so that work in the checkout can go on meanwhile."""
+    return (ROOT / file).read_text()
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,7 @@ class Change:
 
     def body(self) -> tuple[int, int] | None:
         """Where the body of the function that holds it lies."""
-        bodies = (found.span(2) for found in FUNCTION.finditer((ROOT / self.file).read_text()))
+        bodies = (found.span(2) for found in FUNCTION.finditer(read(self.file)))
         return next(((start, end) for start, end in bodies if start <= self.start and self.end <= end), None)
 
 
@@ -57,12 +70,12 @@ def weave(source: str, changes: list[Change]) -> tuple[str, dict[Change, range]]
     woven, done, lines = "", 0, {}
     for (start, end), within in sorted(by_body.items()):
         numbers = " | ".join(str(change.number) for change in within)
-        woven += f"{source[done:start]}\nif !matches!(towpath_core::switch(), {numbers}) {{"
-        woven += f" return {{{source[start:end]}}}; }}\n"
+        woven += f"{source[done:start]}\nlet switched_on = towpath_core::switch({within[0].number});\n"
+        woven += f"if !matches!(switched_on, {numbers}) {{ return {{{source[start:end]}}}; }}\n"
         for change in within:
             first = woven.count("\n") + 1
             changed = source[start : change.start] + change.text + source[change.end : end]
-            woven += f"if towpath_core::switch() == {change.number} {{ return {{{changed}}}; }}\n"
+            woven += f"if switched_on == {change.number} {{ return {{{changed}}}; }}\n"
             lines[change] = range(first, woven.count("\n") + 1)
         woven += "unreachable!()\n"
         done = end
@@ -84,10 +97,15 @@ class Scratch:
         # The target folder is shared for its dependencies. Another version keeps our own crates apart in it.
         version = f'version = "0.0.0-{self.name}"'.encode()
         files["Cargo.toml"] = re.sub(rb'(?m)^version = ".*"$', version, files["Cargo.toml"], count=1)
+        # Finding what does not compile takes several rounds, so it is remembered for as long as the core is the same.
+        core = b"".join(content for path, content in sorted(files.items()) if path.startswith("shared/core/"))
+        memo = self.folder / f"broken-{hashlib.sha256(core + repr(changes).encode()).hexdigest()[:16]}.json"
+        known = set(json.loads(memo.read_text())) if memo.exists() else set()
         while True:
+            changes = [change for change in changes if change.number not in known]
             woven, lines = dict(files), {}
             for file in {change.file for change in changes}:
-                text, lines[file] = weave(files[file].decode(), [it for it in changes if it.file == file])
+                text, lines[file] = weave(read(file), [it for it in changes if it.file == file])
                 woven[file] = text.encode()
             self.write(woven)
             errors = self.compile(opt_level)
@@ -97,7 +115,8 @@ class Scratch:
             broken = {it for file, line in places for it, within in lines.get(file, {}).items() if line in within}
             if not broken:
                 sys.exit("".join(error["rendered"] for error in errors))
-            changes = [change for change in changes if change not in broken]
+            known |= {change.number for change in broken}
+            memo.write_text(json.dumps(sorted(known)))
 
     def write(self, files: dict[str, bytes]) -> None:
         """Leaves alone what is the same, so that cargo does too."""
@@ -110,7 +129,7 @@ class Scratch:
     def compile(self, opt_level: int) -> list[Any]:
         command = [os.environ.get("CARGO", "cargo"), "build", "--test", "suite", "--no-default-features"]
         command += ["--package", "towpath-tests", "--message-format", "json"]
-        for crate in ("towpath-core", "towpath-engine", "towpath-tests"):
+        for crate in ("towpath-core", "towpath-engine"):
             command += ["--config", f"profile.dev.package.{crate}.opt-level={opt_level}"]
         environment = os.environ | {"CARGO_TARGET_DIR": str(TARGET)}
         built = subprocess.run(command, cwd=self.folder / "source", env=environment, stdout=subprocess.PIPE, text=True)
@@ -123,11 +142,12 @@ class Scratch:
             sys.exit("cargo failed")
         return errors
 
-    def start(self, number: int, arguments: list[str], seeds: str) -> "subprocess.Popen[str]":
-        """Runs tests with one change switched on, or with none for 0. A wrong engine may want any amount of memory."""
+    def start(self, number: int, arguments: list[str], seeds: str, seconds: int) -> "subprocess.Popen[str]":
+        """Runs tests with one change switched on, or none for 0, under limits on memory and processor time."""
+        limited = ["bash", "-c", f'ulimit -c 0 -v 4000000 -t {seconds} && exec "$@"', "-"]
         environment = {name: value for name, value in os.environ.items() if not name.startswith("TOWPATH_")}
         return subprocess.Popen(
-            ["bash", "-c", 'ulimit -v 4000000 && exec "$@"', "-", str(self.binary), "--test-threads=1", *arguments],
+            [*limited, str(self.binary), "--test-threads=1", "--nocapture", *arguments],
             env=environment | {"TOWPATH_SWITCH": str(number), "TOWPATH_SEEDS": seeds, "RUST_BACKTRACE": "0"},
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
