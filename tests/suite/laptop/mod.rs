@@ -16,6 +16,7 @@ mod running;
 pub mod serving;
 mod sources;
 mod terminal;
+mod workspaces;
 
 use std::process::Command;
 

@@ -78,3 +78,26 @@ fn shutting_down_ends_every_child_and_leaves_the_steps_to_be_done_again() {
     assert!(!is_alive(child));
     assert_eq!(bench.crash().follow(&task).progress, Progress::Lost);
 }
+
+#[test]
+fn a_slot_that_is_offered_to_a_step_that_has_left_the_line_goes_to_the_next() {
+    let bench = Bench::with_jobs(1);
+    let [first, gone, last] = [BLOCK, "true", "true"].map(|command| bench.commands(&[command]));
+    bench.start(&first).unwrap();
+    assert!(bench.start(&gone).is_err() && bench.start(&last).is_err());
+    assert_eq!(bench.prepare(&last).unwrap().progress, Progress::Waiting(WaitReason::Capacity));
+    bench.cancel(&first);
+    crate::support::wait_until("a wake-up", || bench.was_woken(&last));
+    bench.run(&last).success();
+}
+
+#[test]
+fn a_result_that_a_power_cut_has_emptied_is_no_result() {
+    let bench = Bench::new();
+    let task = bench.commands(&["true"]);
+    bench.run(&task).success();
+    let result = format!("jobs/shop/{}/{}.json", task.run.number, task.token);
+    assert!(bench.read(&result).ends_with('}'));
+    bench.write(&result, "");
+    assert_eq!(bench.crash().follow(&task).progress, Progress::Lost);
+}

@@ -8,6 +8,7 @@ mod cancelling;
 mod children;
 mod cost;
 mod edits;
+mod crowds;
 mod failures;
 mod holds;
 mod hotfixes;

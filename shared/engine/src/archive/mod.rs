@@ -1,9 +1,12 @@
 //! Artifacts as zip files: [`Writer`] makes one, and [`Stack`] reads several laid over one another.
 //!
-//! Everything here blocks, and holds names in memory but never a file's content. Both sides enforce
+//! Everything here blocks, and holds names in memory but never more than a few megabytes of content. Both sides enforce
 //! the artifact limits, and refuse an entry or a link that leaves its root.
 
+mod batches;
+mod cores;
 mod hashing;
+mod reader;
 mod selection;
 mod stack;
 #[cfg(test)]
@@ -18,6 +21,7 @@ use towpath_core::limits;
 use towpath_core::state::{ErrorReason, FailReason};
 use towpath_core::task::Fault;
 
+pub use self::cores::share_out;
 pub use self::hashing::Hashing;
 pub use self::selection::Selection;
 pub use self::stack::Stack;

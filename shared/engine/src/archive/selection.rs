@@ -21,7 +21,7 @@ impl<'a> Selection<'a> {
 
     pub fn write(self, zip: &Path) -> Result<(), ArchiveError> {
         let mut writer = Writer::create(zip)?;
-        self.0.into_iter().try_for_each(|(name, path)| writer.path(name, path))?;
+        writer.paths(&self.0)?;
         writer.finish()
     }
 }

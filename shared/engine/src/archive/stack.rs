@@ -1,22 +1,24 @@
 use std::fmt::Display;
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
+use std::time::SystemTime;
 
 use towpath_core::limits;
 use zip::{System, ZipArchive};
 
+use super::reader::Reader;
 use super::tree::{Node, PATH_BYTES, Resolved, Tree, clean_name};
-use super::{ArchiveError, Entry, Kind, Writer, pump};
+use super::{ArchiveError, Entry, Kind, Writer, pump, share_out};
 
-type Zip = ZipArchive<BufReader<File>>;
+type Zip = ZipArchive<Reader>;
 
 /// Zips laid over one another: folders merge, and otherwise the later entry wins.
 ///
 /// Opening checks every name, link and declared size. Reading holds each file to the size that it
 /// declared, so the limits bind the real bytes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Stack {
     layers: Vec<Zip>,
     tree: Tree,
@@ -31,7 +33,7 @@ impl Stack {
             if let Some(count) = declared_entries(&file).filter(|count| *count > limits::ARTIFACT_ENTRIES) {
                 return Err(ArchiveError::TooLongAList { count });
             }
-            let mut zip = Zip::new(BufReader::new(file)).map_err(damaged(path.display()))?;
+            let mut zip = Zip::new(Reader::new(file)).map_err(damaged(path.display()))?;
             for index in 0..zip.len() {
                 let entry = describe(&mut zip, index, path)?;
                 if !entry.name.is_empty() {
@@ -112,23 +114,41 @@ impl Stack {
     /// Writes everything into `folder`, which must be empty or not exist yet.
     pub fn unpack(&mut self, folder: &Path) -> Result<(), ArchiveError> {
         fs::create_dir_all(folder).map_err(ArchiveError::io(folder))?;
+        self.unpack_some(folder, self.entries(), SystemTime::now())
+    }
+
+    /// Writes these entries, given in order of name, where `folder` has nothing of their names. Each one's parent must
+    /// be among them, or be there as a real folder. All files get the same `time`, as they are written in no set order.
+    pub fn unpack_some<'a>(
+        &self,
+        folder: &Path,
+        entries: impl IntoIterator<Item = &'a Entry>,
+        time: SystemTime,
+    ) -> Result<(), ArchiveError> {
         // Nothing is replaced and a parent always comes before its contents, so no write can pass
         // through a link, even where the file system takes two names for one.
-        for node in self.tree.nodes.values() {
+        let mut files = Vec::new();
+        for node in entries.into_iter().filter_map(|entry| self.tree.nodes.get(&entry.name)) {
             let path = folder.join(&node.entry.name);
-            let made = match &node.entry.kind {
-                Kind::Link { target } => symlink(target, &path),
+            match &node.entry.kind {
+                Kind::Link { target } => symlink(target, &path).map_err(ArchiveError::io(&path))?,
                 Kind::Folder => fs::create_dir(&path)
-                    .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(node.entry.mode | 0o700))),
-                Kind::File => {
-                    let file = File::create_new(&path).map_err(ArchiveError::io(&path))?;
-                    inflate(&mut self.layers, node, &file, &path)?;
-                    file.set_permissions(Permissions::from_mode(node.entry.mode | 0o400))
-                }
-            };
-            made.map_err(ArchiveError::io(&path))?;
+                    .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(node.entry.mode | 0o700)))
+                    .map_err(ArchiveError::io(&path))?,
+                Kind::File => files.push(node),
+            }
         }
-        Ok(())
+        let write = |nodes: &[&Node]| {
+            let mut layers = self.layers.clone();
+            nodes.iter().try_for_each(|node| {
+                let path = folder.join(&node.entry.name);
+                let file = File::create_new(&path).map_err(ArchiveError::io(&path))?;
+                inflate(&mut layers, node, &file, &path)?;
+                let mode = Permissions::from_mode(node.entry.mode | 0o400);
+                file.set_permissions(mode).and_then(|()| file.set_modified(time)).map_err(ArchiveError::io(&path))
+            })
+        };
+        share_out(&files, write).into_iter().collect()
     }
 
     /// Writes everything as one new zip.

@@ -147,3 +147,33 @@ fn the_limits_are_named_with_the_entry_that_passes_them() {
         .try_for_each(|n| tree.insert(Node { entry: Entry::folder(&n.to_string()), layer: 0, index: None }));
     assert!(error.unwrap_err().to_string().starts_with("`500000` takes the artifact past the limit of 500000 entries"));
 }
+
+#[test]
+fn files_zipped_and_unpacked_on_several_cores_are_as_on_one() {
+    let dir = TempDir::new().unwrap();
+    let names = Vec::from_iter((0..300).map(|number| format!("d{}/é{number}", number % 7)));
+    let paths = Vec::from_iter((0..names.len()).map(|number| dir.path().join(number.to_string())));
+    let content = |number: usize| format!("{number} ").repeat(if number == 100 { 1 << 21 } else { number * 40 });
+    for (number, path) in paths.iter().enumerate() {
+        match number % 50 {
+            9 => std::os::unix::fs::symlink("elsewhere", path).unwrap(),
+            _ => fs::write(path, content(number)).unwrap(),
+        }
+    }
+    let named = Vec::from_iter(names.iter().zip(&paths).map(|(name, path)| (name.as_str(), path.as_path())));
+    let [together, in_turn] = ["together", "in-turn"].map(|name| dir.path().join(name));
+    let (mut first, mut second) = (Writer::create(&together).unwrap(), Writer::create(&in_turn).unwrap());
+    first.paths(&named).and_then(|()| first.finish()).unwrap();
+    named.iter().try_for_each(|(name, path)| second.path(name, path)).and_then(|()| second.finish()).unwrap();
+    assert!(fs::read(&together).unwrap() == fs::read(&in_turn).unwrap());
+
+    let out = dir.path().join("out");
+    Stack::open([&together]).unwrap().unpack(&out).unwrap();
+    for (number, name) in names.iter().enumerate().filter(|(number, _)| number % 50 != 9) {
+        assert!(fs::read_to_string(out.join(name)).unwrap() == content(number), "{name}");
+    }
+
+    fs::remove_file(&paths[200]).unwrap();
+    let error = Writer::create(&together).unwrap().paths(&named).unwrap_err();
+    assert!(matches!(error, ArchiveError::Io { path, .. } if path == paths[200]));
+}

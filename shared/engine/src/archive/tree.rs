@@ -11,7 +11,7 @@ const LINK_HOPS: usize = 40;
 /// No file system takes a longer path.
 pub(super) const PATH_BYTES: usize = 4096;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Node {
     pub entry: Entry,
     pub layer: usize,
@@ -20,7 +20,7 @@ pub(super) struct Node {
 }
 
 /// Every node's parent is in the tree too, as a folder. So no path passes through a link.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Tree {
     pub nodes: BTreeMap<String, Node>,
     bytes: u64,

@@ -1,5 +1,5 @@
 use std::fs::{self, File};
-use std::io::{BufWriter, Read, Write};
+use std::io::{BufWriter, Read, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -7,6 +7,7 @@ use zip::read::ZipFile;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, System, ZipWriter};
 
+use super::batches::Packed;
 use super::tree::{Node, Tree, clean_name};
 use super::{ArchiveError, Entry, Kind, pump};
 
@@ -25,7 +26,11 @@ pub struct Writer {
 impl Writer {
     pub fn create(path: &Path) -> Result<Writer, ArchiveError> {
         let file = File::create(path).map_err(ArchiveError::io(path))?;
-        Ok(Writer { zip: ZipWriter::new(BufWriter::new(file)), path: path.to_owned(), tree: Tree::default() })
+        Ok(Writer {
+            zip: ZipWriter::new(BufWriter::with_capacity(128 << 10, file)),
+            path: path.to_owned(),
+            tree: Tree::default(),
+        })
     }
 
     pub fn bytes(&mut self, name: &str, mode: u32, content: &[u8]) -> Result<(), ArchiveError> {
@@ -35,15 +40,7 @@ impl Writer {
     /// `content` must give exactly `size` bytes.
     pub fn file(&mut self, name: &str, mode: u32, size: u64, content: impl Read) -> Result<(), ArchiveError> {
         let name = self.admit(name, Kind::File, mode, size)?;
-        let options = options(mode)
-            .compression_method(CompressionMethod::Deflated)
-            .compression_level(Some(1))
-            .large_file(size >= ZIP64_FROM);
-        self.zip.start_file(&name, options).map_err(ArchiveError::io(&self.path))?;
-        if pump(content.take(size + 1), &mut self.zip, ArchiveError::io(Path::new(&name)), &self.path)? != size {
-            return Err(ArchiveError::bad_entry(&name, "its size changed while it was being read"));
-        }
-        Ok(())
+        deflate(&mut self.zip, &name, mode, size, content, &self.path)
     }
 
     /// Needed only for an empty folder, or one with a mode of its own.
@@ -88,6 +85,13 @@ impl Writer {
         self.zip.raw_copy_file_rename(file, name).map_err(ArchiveError::io(&self.path))
     }
 
+    pub(super) fn merge(&mut self, Packed { entries, zip }: Packed) -> Result<(), ArchiveError> {
+        for Entry { name, kind, mode, size } in entries {
+            self.admit(&name, kind, mode, size)?;
+        }
+        self.zip.merge_archive(zip).map_err(ArchiveError::io(&self.path))
+    }
+
     fn admit(&mut self, given: &str, kind: Kind, mode: u32, size: u64) -> Result<String, ArchiveError> {
         let name = clean_name(given)?;
         if name.is_empty() {
@@ -117,6 +121,25 @@ impl Entry {
         };
         Ok(Some(Entry { name: clean_name(name)?, kind, mode: metadata.permissions().mode() & 0o777, size }))
     }
+}
+
+pub(super) fn deflate(
+    zip: &mut ZipWriter<impl Write + Seek>,
+    name: &str,
+    mode: u32,
+    size: u64,
+    content: impl Read,
+    destination: &Path,
+) -> Result<(), ArchiveError> {
+    let options = options(mode)
+        .compression_method(CompressionMethod::Deflated)
+        .compression_level(Some(1))
+        .large_file(size >= ZIP64_FROM);
+    zip.start_file(name, options).map_err(ArchiveError::io(destination))?;
+    if pump(content.take(size + 1), zip, ArchiveError::io(Path::new(name)), destination)? != size {
+        return Err(ArchiveError::bad_entry(name, "its size changed while it was being read"));
+    }
+    Ok(())
 }
 
 fn options(mode: u32) -> SimpleFileOptions {

@@ -33,8 +33,12 @@ pub fn create_parent(path: &Path) -> io::Result<()> {
 
 /// Opens a file to add to, making it and its folder if need be.
 pub fn append_to(path: &Path) -> io::Result<File> {
-    create_parent(path)?;
-    File::options().create(true).append(true).open(path)
+    in_its_folder(path, || File::options().create(true).append(true).open(path))
+}
+
+/// Makes `path`, and its folder only if that turns out to be missing.
+pub fn in_its_folder<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    if_there(make())?.map_or_else(|| create_parent(path).and_then(|()| make()), Ok)
 }
 
 /// After a crash the file holds the old value or the new one, whole.
@@ -57,8 +61,14 @@ pub fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Removes a folder, also one in which a tool such as Go has left read-only folders.
 pub fn remove_folder(folder: &Path) {
+    if let Err(error) = try_remove_folder(folder) {
+        tracing::warn!("cannot remove {}: {error}", folder.display());
+    }
+}
+
+/// Removes a folder, also one in which a tool such as Go has left read-only folders.
+pub fn try_remove_folder(folder: &Path) -> io::Result<()> {
     fn unlock(folder: &Path) -> io::Result<()> {
         fs::set_permissions(folder, Permissions::from_mode(0o700))?;
         for inner in fs::read_dir(folder)?.flatten().filter(|inner| inner.file_type().is_ok_and(|kind| kind.is_dir())) {
@@ -67,7 +77,5 @@ pub fn remove_folder(folder: &Path) {
         Ok(())
     }
     let again = |_| unlock(folder).and_then(|()| fs::remove_dir_all(folder)).map(Some);
-    if let Err(error) = if_there(fs::remove_dir_all(folder)).or_else(again) {
-        tracing::warn!("cannot remove {}: {error}", folder.display());
-    }
+    if_there(fs::remove_dir_all(folder)).or_else(again).map(drop)
 }

@@ -16,6 +16,7 @@ mod receipt;
 pub(crate) mod room;
 mod run;
 pub mod values;
+mod workspace;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -35,7 +35,8 @@ async fn commands_in_turn(
     let text = |word: Vec<u8>| String::from_utf8_lossy(&word).into_owned();
     let file = text(word(failed.display().to_string()));
     let trap = text(word(format!(r#"[[ $- != *e* ]] || printf %s "$BASH_COMMAND" >|{file}"#)));
-    let mut shell = Shell::new(job, "bash", &format!("set -e -o pipefail; trap {trap} ERR"), folder, env)?;
+    let mut shell =
+        Shell::new(job, "bash", &format!("set -e -o pipefail; trap {trap} ERR"), folder, env)?.without_successor();
     for (number, command) in (1..).zip(commands) {
         job.log.echo(command);
         let status = match number == commands.len() {

@@ -17,6 +17,9 @@ use towpath_engine::ports::{Item, Key, Query, Stamp, Store, StoreError, Transact
 use self::writer::Writer;
 use crate::disk_fault;
 
+/// Reading these takes less time than handing the work to another thread, and no writer holds a reader up.
+const FEW_RECORDS: usize = 100;
+
 pub struct SqliteStore {
     path: PathBuf,
     reader: Arc<Mutex<Connection>>,
@@ -39,10 +42,15 @@ impl SqliteStore {
 
     async fn read<T: Send + 'static>(
         &self,
+        records: usize,
         read: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let mut connection = self.reader.clone().lock_owned().await;
-        match tokio::task::spawn_blocking(move || read(&mut connection)).await {
+        let result = match records <= FEW_RECORDS {
+            true => Ok(read(&mut connection)),
+            false => tokio::task::spawn_blocking(move || read(&mut connection)).await,
+        };
+        match result {
             Ok(result) => result.map_err(|error| StoreError::Unavailable(schema::explain(&self.path, &error))),
             Err(error) => Err(StoreError::Unavailable(error.to_string())),
         }
@@ -53,7 +61,7 @@ impl SqliteStore {
 impl Store for SqliteStore {
     async fn get(&self, keys: &[Key]) -> Result<Vec<Option<Item>>, StoreError> {
         let keys = keys.to_vec();
-        self.read(move |connection| {
+        self.read(keys.len(), move |connection| {
             let snapshot = connection.transaction()?;
             let mut select = snapshot.prepare_cached(
                 "SELECT partition, sort, stamp, body FROM records WHERE partition = ?1 AND sort = ?2",
@@ -71,7 +79,7 @@ impl Store for SqliteStore {
              WHERE partition = ?1 AND sort >= CAST(?2 AS TEXT) AND sort < CAST(?3 AS TEXT) ORDER BY sort {} LIMIT ?4",
             if query.descending { "DESC" } else { "ASC" }
         );
-        self.read(move |connection| {
+        self.read(query.limit, move |connection| {
             connection.prepare_cached(&sql)?.query_map(params![partition, from, to, limit], item)?.collect()
         })
         .await

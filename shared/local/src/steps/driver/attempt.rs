@@ -5,6 +5,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use towpath_core::kinds::{self, CodeDeploy};
@@ -14,10 +15,11 @@ use towpath_engine::ports::{Host, System};
 
 use crate::disk_fault;
 use crate::steps::deploy::Place;
-use crate::steps::files::{self, blocking, file_name};
+use crate::steps::files::{self, file_name};
 use crate::steps::job::Halt;
 use crate::steps::process::group;
 use crate::steps::receipt::Receipt;
+use crate::steps::workspace::Workspaces;
 
 const SCRATCH_PREFIX: &str = "towpath-step-";
 /// Twice the limit of a step's outputs.
@@ -34,6 +36,7 @@ pub(super) struct Attempt {
     spare: PathBuf,
     /// A link to the folder that the attempt works in.
     scratch: PathBuf,
+    workspaces: Arc<Workspaces>,
 }
 
 /// What an attempt has left that no process is working on.
@@ -90,7 +93,7 @@ pub(super) fn log_path(home: &Path, task: &Task) -> PathBuf {
 }
 
 impl Attempt {
-    pub fn new(home: &Path, task: &Task) -> Result<Attempt, Fault> {
+    pub fn new(home: &Path, workspaces: &Arc<Workspaces>, task: &Task) -> Result<Attempt, Fault> {
         let file = |ending| run_folder(home, "jobs", &task.run).join(format!("{}.{ending}", file_name(&task.token)));
         let place =
             (task.kind == kinds::CODEDEPLOY).then(|| task.settings()).transpose()?.map(|settings: CodeDeploy| {
@@ -107,6 +110,7 @@ impl Attempt {
             result: file("json"),
             spare: file("spare"),
             scratch: file("work"),
+            workspaces: workspaces.clone(),
         })
     }
 
@@ -120,9 +124,8 @@ impl Attempt {
     pub fn begin(&self) -> io::Result<PathBuf> {
         let folder =
             fs::canonicalize(std::env::temp_dir())?.join(format!("{SCRATCH_PREFIX}{:016x}", System.random() as u64));
-        files::create_parent(&self.scratch)?;
         files::if_there(fs::remove_file(&self.scratch))?;
-        fs::write(&self.spare, [b' '; SPARE_BYTES])?;
+        files::in_its_folder(&self.spare, || fs::write(&self.spare, [b' '; SPARE_BYTES]))?;
         symlink(&folder, &self.scratch)?;
         DirBuilder::new().mode(0o700).create(&folder)?;
         Ok(folder)
@@ -130,19 +133,23 @@ impl Attempt {
 
     /// Stores the outcome and clears up. Gives the outcome back if it could not be stored.
     pub async fn conclude(&self, outcome: Option<Outcome>) -> Option<Outcome> {
-        let attempt = self.clone();
-        let unstored = blocking(move || outcome.filter(|outcome| attempt.store(outcome).is_err())).await;
+        let unstored = outcome.filter(|outcome| self.store(outcome).is_err());
         if let Err(error) = self.clear_up().await {
             tracing::warn!("cannot clear up after a step: {error}");
         }
         unstored
     }
 
+    /// Not synced: it only has to outlive this process until the commit that follows at once, which is.
     fn store(&self, outcome: &Outcome) -> io::Result<()> {
-        files::write_json(&self.result, outcome).or_else(|_| {
-            let mut spare = File::options().write(true).open(&self.spare)?;
-            spare.write_all(&serde_json::to_vec(outcome)?).and_then(|()| spare.sync_data())
-        })
+        let json = serde_json::to_vec(outcome)?;
+        let mut spare = File::options().write(true).create(true).truncate(false).open(&self.spare)?;
+        spare.write_all(&json)?;
+        // A full disk may refuse these, and the result is then found in the spare.
+        spare
+            .set_len(json.len() as u64)
+            .and_then(|()| fs::rename(&self.spare, &self.result))
+            .or_else(|_| spare.sync_data())
     }
 
     fn in_the_spare(&self) -> Option<Outcome> {
@@ -153,7 +160,9 @@ impl Attempt {
     pub async fn recover(&self) -> Result<Remains, Fault> {
         self.folder().inspect(|folder| Receipt::in_folder(folder).refuse_from_now_on());
         group::end_recorded(&self.ledger).await.map_err(disk_fault(&self.ledger))?;
-        let outcome = files::read_json(&self.result).map_err(disk_fault(&self.result))?.or_else(|| self.in_the_spare());
+        let stored = files::if_there(fs::read(&self.result)).map_err(disk_fault(&self.result))?;
+        // What a power cut left of a result is no result.
+        let outcome = stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()).or_else(|| self.in_the_spare());
         if let (None, Some(folder)) = (&outcome, self.finished_folder()) {
             return Ok(Remains::Finished(folder));
         }
@@ -175,7 +184,7 @@ impl Attempt {
     async fn clear_up(&self) -> io::Result<()> {
         group::end_recorded(&self.ledger).await?;
         if let Some(folder) = self.folder() {
-            blocking(move || files::remove_folder(&folder)).await;
+            self.workspaces.retire(folder).await;
             files::if_there(fs::remove_file(&self.scratch))?;
         }
         if self.in_the_spare().is_none() {

@@ -14,6 +14,8 @@ use crate::steps::room::Room;
 pub(super) struct Board {
     limit: usize,
     closed: bool,
+    /// Some task is calling [`Board::offer`].
+    offering: bool,
     prepared: HashSet<String>,
     running: HashMap<String, Room>,
     /// Results that the disk would not take.
@@ -56,11 +58,8 @@ impl Board {
         if self.closed {
             return Err(Fault::waiting(WaitReason::Capacity, "towpath is shutting down"));
         }
-        if self.running.len() >= self.limit {
-            if !self.waiting_for_slot.contains(&wake) {
-                self.waiting_for_slot.push_back(wake);
-            }
-            return Err(Fault::waiting(WaitReason::Capacity, format!("`--jobs` allows {} at once", self.limit)));
+        if let Some(why) = self.keep_in_line(wake.clone()) {
+            return Err(Fault::waiting(WaitReason::Capacity, why));
         }
         self.waiting_for_slot.retain(|waiting| *waiting != wake);
         let held = place.map(|place| place.hold().map_err(crate::disk_fault(&place.0))).transpose()?;
@@ -72,12 +71,38 @@ impl Board {
         Ok(Some((self.running.entry(token.to_owned()).or_default().clone(), held.flatten())))
     }
 
+    /// Says why the step must wait, if no slot is free. It is then woken when one is.
+    pub fn keep_in_line(&mut self, wake: Wake) -> Option<String> {
+        if self.running.len() < self.limit {
+            return None;
+        }
+        if !self.waiting_for_slot.contains(&wake) {
+            self.waiting_for_slot.push_back(wake);
+        }
+        Some(format!("`--jobs` allows {} at once", self.limit))
+    }
+
+    /// True if steps wait, and the caller is the one to offer them slots from now on.
+    pub fn begin_offering(&mut self) -> bool {
+        !self.waiting_for_slot.is_empty() && !std::mem::replace(&mut self.offering, true)
+    }
+
+    /// Who should try for the free slots. `None` once nobody waits.
+    pub fn offer(&mut self) -> Option<Vec<Wake>> {
+        self.offering = !self.waiting_for_slot.is_empty() && !self.closed;
+        self.offering.then(|| self.first_in_line())
+    }
+
+    fn first_in_line(&mut self) -> Vec<Wake> {
+        let free = (self.limit - self.running.len()).min(self.waiting_for_slot.len());
+        self.waiting_for_slot.drain(..free).collect()
+    }
+
     /// Gives the slot back, and returns who should try again.
     pub fn finish(&mut self, token: &str, unstored: Option<Outcome>) -> Vec<Wake> {
         self.running.remove(token);
         self.unstored.extend(unstored.map(|outcome| (token.to_owned(), outcome)));
-        let free = (self.limit - self.running.len()).min(self.waiting_for_slot.len());
-        self.waiting_for_slot.drain(..free).chain(self.waiting_for_group.drain()).collect()
+        self.first_in_line().into_iter().chain(self.waiting_for_group.drain()).collect()
     }
 
     pub fn look(&self, token: &str) -> Seen {

@@ -9,9 +9,11 @@ mod work;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use towpath_core::kinds;
 use towpath_core::state::{ErrorReason, WaitReason};
 use towpath_core::task::{Fault, Move, Progress, Report, Task};
@@ -26,12 +28,15 @@ use super::deploy::Held;
 use super::files::blocking;
 use super::job::{Halt, Job};
 use super::room::{self, Room};
+use super::workspace::Workspaces;
 use super::{log, process};
 use crate::{disk_fault, locked};
 
 /// A job says when it ends. Looking is only for a wake-up that got lost.
 const LOOK_AFTER: Span = Span::seconds(30);
 const LOOK_AFTER_STOP: Span = Span::seconds(1);
+const QUICK: Duration = Duration::from_millis(50);
+const OFFER_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Steps(Arc<Shared>);
@@ -40,6 +45,7 @@ struct Shared {
     home: PathBuf,
     blobs: Arc<dyn Blobs>,
     timers: Arc<dyn Timers>,
+    workspaces: Arc<Workspaces>,
     board: Mutex<Board>,
     /// Changes whenever a job has ended.
     ended: watch::Sender<()>,
@@ -56,7 +62,8 @@ impl Steps {
     pub fn new(home: &Path, blobs: Arc<dyn Blobs>, timers: Arc<dyn Timers>, jobs: usize) -> Steps {
         process::allow_open_files_for(jobs);
         let home = std::path::absolute(home).unwrap_or_else(|_| home.to_owned());
-        Steps(Arc::new(Shared { home, blobs, timers, board: Mutex::new(Board::new(jobs)), ended: Default::default() }))
+        let (workspaces, board) = (Arc::new(Workspaces::new(&home)), Mutex::new(Board::new(jobs)));
+        Steps(Arc::new(Shared { home, blobs, timers, workspaces, board, ended: Default::default() }))
     }
 
     pub fn drivers(&self) -> Drivers {
@@ -73,25 +80,39 @@ impl Steps {
     pub async fn shut_down(&self) {
         self.board().close();
         self.0.ended.subscribe().wait_for(|()| self.board().is_idle()).await.ok();
+        self.0.workspaces.close().await;
     }
 
     fn board(&self) -> MutexGuard<'_, Board> {
         locked(&self.0.board)
     }
 
+    fn attempt(&self, task: &Task) -> Result<Attempt, Fault> {
+        Attempt::new(&self.0.home, &self.0.workspaces, task)
+    }
+
+    fn work<'a>(&'a self, task: &'a Task) -> work::Work<'a> {
+        work::Work { home: &self.0.home, blobs: &*self.0.blobs, workspaces: &self.0.workspaces, task }
+    }
+
     async fn start(&self, task: &Task) -> Result<Report, Fault> {
-        let attempt = Attempt::new(&self.0.home, task)?;
+        let attempt = self.attempt(task)?;
         if attempt.has_begun() {
             return self.look(task, Progress::Lost).await;
         }
         let admitted = self.board().admit(&task.token, wake(task), attempt.place.as_ref())?;
         let Some((room, held)) = admitted else { return self.look(task, Progress::Lost).await };
-        Ok(self.launch(task, attempt, room, Errand::Whole(held)))
+        // A step that is over at once is spared the commit that would say that it runs.
+        match tokio::time::timeout(QUICK, self.launch(task, attempt, room, Errand::Whole(held))).await {
+            // It has started, which a fault in answer to a start would deny.
+            Ok(_) => self.look(task, Progress::Lost).await.or_else(|_| Ok(running())),
+            Err(_) => Ok(running()),
+        }
     }
 
-    fn launch(&self, task: &Task, attempt: Attempt, room: Room, errand: Errand) -> Report {
-        tokio::spawn(self.clone().carry_out(task.clone(), attempt, room, errand));
-        Report::new(Progress::Running).look_after(LOOK_AFTER)
+    /// What this gives comes when the job has ended.
+    fn launch(&self, task: &Task, attempt: Attempt, room: Room, errand: Errand) -> JoinHandle<()> {
+        tokio::spawn(self.clone().carry_out(task.clone(), attempt, room, errand))
     }
 
     async fn carry_out(self, task: Task, attempt: Attempt, room: Room, errand: Errand) {
@@ -111,6 +132,18 @@ impl Steps {
         wakes.push(wake(&task));
         self.wake(wakes).await;
         self.0.ended.send_replace(());
+        if self.board().begin_offering() {
+            tokio::spawn(self.offer_again());
+        }
+    }
+
+    /// A step that is offered a slot may have been cancelled in line, and then never takes it.
+    async fn offer_again(self) {
+        loop {
+            tokio::time::sleep(OFFER_AGAIN_AFTER).await;
+            let Some(wakes) = self.board().offer() else { return };
+            self.wake(wakes).await;
+        }
     }
 
     /// `None` if the job was stopped.
@@ -121,7 +154,7 @@ impl Steps {
             Err(halt) => return Outcome::of(Err(halt)),
         };
         job.holdup = room.holdup.clone();
-        let work = work::Work { home: &self.0.home, blobs: &*self.0.blobs, task };
+        let work = self.work(task);
         let result = match errand {
             Errand::Rest(scratch) => work.take_over(&mut job, &scratch).await,
             Errand::Whole(held) => {
@@ -159,18 +192,21 @@ impl Steps {
                 ));
             }
             Seen::Running { holdup } => {
-                return Ok(Report::new(Progress::Running).saying(holdup).look_after(LOOK_AFTER));
+                return Ok(running().saying(holdup));
             }
             Seen::Ended(outcome) => Some(outcome),
             Seen::Unknown => {
-                let attempt = Attempt::new(&self.0.home, task)?;
+                let attempt = self.attempt(task)?;
                 match attempt.recover().await? {
                     Remains::Outcome(outcome) => Some(outcome),
                     Remains::Nothing => None,
                     Remains::Finished(scratch) => {
                         let admitted = self.board().admit(&task.token, wake(task), None)?;
                         match admitted {
-                            Some((room, _)) => return Ok(self.launch(task, attempt, room, Errand::Rest(scratch))),
+                            Some((room, _)) => {
+                                self.launch(task, attempt, room, Errand::Rest(scratch));
+                                return Ok(running());
+                            }
                             None => attempt.conclude(None).await,
                         }
                     }
@@ -193,9 +229,13 @@ impl StepDriver for Steps {
     async fn prepare(&self, task: &Task) -> Result<Report, Fault> {
         // A step in line comes back each time it is woken, and its input need not be read again.
         if self.board().is_prepared(&task.token) {
-            return Ok(Report::new(Progress::Ready));
+            return Ok(match self.board().keep_in_line(wake(task)) {
+                // Not a fault, after which every step in line would be looked at each second.
+                Some(why) => Report::new(Progress::Waiting(WaitReason::Capacity)).saying(why).look_after(LOOK_AFTER),
+                None => Report::new(Progress::Ready),
+            });
         }
-        let report = work::Work { home: &self.0.home, blobs: &*self.0.blobs, task }.prepare().await?;
+        let report = self.work(task).prepare().await?;
         if report.progress == Progress::Ready {
             self.board().mark_prepared(&task.token);
         }
@@ -228,6 +268,10 @@ impl StepDriver for Steps {
         let (path, cursor) = (attempt::log_path(&self.0.home, task), cursor.map(str::to_owned));
         blocking(move || log::page(&path, cursor.as_deref()).map_err(disk_fault(&path))).await
     }
+}
+
+fn running() -> Report {
+    Report::new(Progress::Running).look_after(LOOK_AFTER)
 }
 
 fn wake(task: &Task) -> Wake {

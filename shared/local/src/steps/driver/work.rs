@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use towpath_core::kinds::{self, CodeBuild, CodeDeploy, Run};
 use towpath_core::limits;
@@ -22,13 +23,14 @@ use crate::steps::job::{Halt, Job};
 use crate::steps::room::Room;
 use crate::steps::run;
 use crate::steps::values::{Values, Variables};
+use crate::steps::workspace::{Input, SOURCE, Workspaces};
 
-const SOURCE: &str = "src";
 const OUTPUT: &str = "output";
 
 pub(super) struct Work<'a> {
     pub home: &'a Path,
     pub blobs: &'a dyn Blobs,
+    pub workspaces: &'a Arc<Workspaces>,
     pub task: &'a Task,
 }
 
@@ -98,7 +100,7 @@ impl Work<'_> {
         scratch: &Path,
     ) -> Result<Outcome, Halt> {
         let settings: Run = self.task.settings()?;
-        let (source, _) = unpack(&job.room(), zips, scratch).await?;
+        let (source, _) = self.unpack(&job.room(), zips, scratch).await?;
         let env = job.resolve(&variables, &self.values())?;
         run::run(job, &settings.commands, &source, scratch, env).await?;
         self.keep_artifacts(job, scratch).await
@@ -125,18 +127,17 @@ impl Work<'_> {
         scratch: &Path,
     ) -> Result<Outcome, Halt> {
         let settings: CodeBuild = self.task.settings()?;
-        let (source, mut stack) = unpack(&job.room(), zips, scratch).await?;
+        let (source, stack) = self.unpack(&job.room(), zips, scratch).await?;
         let secondary = |name: &String| (name.clone(), scratch.join(format!("secondary-{}.zip", file_name(name))));
         let build = Build {
             source,
             file_name: buildspec_name(&settings).to_owned(),
-            buildspec: read_buildspec(&mut stack, &settings)?,
+            buildspec: read_buildspec(&mut Arc::unwrap_or_clone(stack), &settings)?,
             variables: self.codebuild_variables(&settings).chain(variables).collect(),
             values: self.values(),
             artifact: settings.artifact_is_used.then(|| scratch.join("artifact.zip")),
             secondary: settings.secondary.iter().map(secondary).collect(),
         };
-        drop(stack);
         let built = build::run(job, &build).await;
         built.result()?;
         let mut outcome = Outcome { outputs: built.exported, ..Outcome::default() };
@@ -207,6 +208,12 @@ impl Work<'_> {
         deploy::run(job, held, &deployment).await.halt.map_or(Ok(Outcome { outputs, ..Outcome::default() }), Err)
     }
 
+    async fn unpack(&self, room: &Room, zips: Vec<PathBuf>, scratch: &Path) -> Result<(PathBuf, Arc<Stack>), Halt> {
+        let (workspaces, folder) = (self.workspaces.clone(), scratch.to_owned());
+        let input = Input { run: self.task.run.clone(), zips };
+        Ok((scratch.join(SOURCE), room.retry_blocking(move || workspaces.fill(&folder, &input)).await?))
+    }
+
     fn values(&self) -> Values {
         Values::Home(self.home.to_owned())
     }
@@ -224,16 +231,6 @@ impl Work<'_> {
 
 fn paths(inputs: &[BlobFile]) -> Vec<PathBuf> {
     inputs.iter().map(|input| input.path().to_owned()).collect()
-}
-
-async fn unpack(room: &Room, zips: Vec<PathBuf>, scratch: &Path) -> Result<(PathBuf, Stack), Halt> {
-    let source = scratch.join(SOURCE);
-    room.retry_blocking(move || {
-        let mut stack = Stack::open(&zips)?;
-        stack.unpack(&source).inspect_err(|_| files::remove_folder(&source))?;
-        Ok((source.clone(), stack))
-    })
-    .await
 }
 
 fn buildspec_name(settings: &CodeBuild) -> &str {

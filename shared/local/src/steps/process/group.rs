@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -49,10 +50,15 @@ impl Group {
         Ok(Group { id, session: session_of(id), boot: boot(), leader_started: leader.started })
     }
 
-    fn is_alive(&self) -> bool {
+    /// Whether any group has this id, which takes one call to find out.
+    fn may_be_alive(&self) -> bool {
         // To the system, the group 1 means every process.
         let pid = Pid::from_raw(self.id.max(0)).filter(|_| self.id > 1);
-        if pid.is_none_or(|pid| test_kill_process_group(pid).is_err()) || self.boot != boot() {
+        pid.is_some_and(|pid| test_kill_process_group(pid).is_ok())
+    }
+
+    fn is_alive(&self) -> bool {
+        if !self.may_be_alive() || self.boot != boot() {
             return false;
         }
         let processes = processes();
@@ -74,6 +80,9 @@ impl Group {
 
 /// Asks, then forces, and returns once they are gone.
 pub async fn end(groups: Vec<Group>) {
+    if !groups.iter().any(Group::may_be_alive) {
+        return;
+    }
     let alive = |groups: Vec<Group>| files::blocking(|| groups.into_iter().filter(Group::is_alive).collect::<Vec<_>>());
     let mut groups = alive(groups).await;
     // A process that touched the terminal is suspended, and sees no TERM until it is continued.
@@ -97,7 +106,10 @@ pub async fn end_recorded(ledger: &Path) -> io::Result<()> {
 }
 
 pub fn boot() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+    static BOOT: OnceLock<String> = OnceLock::new();
+    let read = || fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+    // A failure to read is not kept: it may only be for lack of a free descriptor.
+    BOOT.get().or_else(|| read().map(|id| BOOT.get_or_init(|| id.trim().to_owned()))).cloned().unwrap_or_default()
 }
 
 fn session_of(id: i32) -> Option<i32> {
@@ -117,7 +129,7 @@ fn processes() -> Vec<Process> {
 }
 
 /// Those after the program's name, which may itself hold spaces and brackets.
-fn stat_fields(id: i32) -> Option<Vec<String>> {
+pub fn stat_fields(id: i32) -> Option<Vec<String>> {
     let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
     Some(String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().take(20).map(str::to_owned).collect())
 }

@@ -27,6 +27,7 @@ pub struct Shell {
     /// Commands that bring a new shell to where the last whole command left the old one. They may
     /// hold secrets, so they stay off the disk.
     restore: Vec<u8>,
+    restores: bool,
 }
 
 /// `text` as one word that the shell takes literally.
@@ -38,7 +39,13 @@ pub fn word(text: impl AsRef<[u8]>) -> Vec<u8> {
 impl Shell {
     pub fn new(job: &mut Job, program: &'static str, options: &str, folder: &Path, env: Env) -> Result<Shell, Halt> {
         let (options, folder) = (format!("{options}\n").into_bytes(), folder.to_owned());
-        Ok(Shell { program, options, folder, env, output: job.open_output()?, child: None, restore: Vec::new() })
+        let output = job.open_output()?;
+        Ok(Shell { program, options, folder, env, output, child: None, restore: Vec::new(), restores: true })
+    }
+
+    /// For a caller that runs nothing after the shell has exited, and so can be spared its variables.
+    pub fn without_successor(self) -> Shell {
+        Shell { restores: false, ..self }
     }
 
     /// Whether the last command ended the shell, as `exit` does. The next command gets a new one.
@@ -63,8 +70,12 @@ impl Shell {
         first: &[u8],
         status: &[u8],
     ) -> Result<ExitStatus, Halt> {
-        let rest = br#"" "${PWD-}" >&0; \export -p >&0; \command printf '\0' >&0; } 2>/dev/null"#;
-        let report = [b"{ ", first, br#"\command printf '%s\0%s\0' ""#, status, rest].concat();
+        let (format, rest): (&[u8], &[u8]) = match self.restores {
+            true => (br"'%s\0%s\0'", br#" "${PWD-}" >&0; \export -p >&0; \command printf '\0'"#),
+            false => (br"'%s\0\0\0'", b""),
+        };
+        let report =
+            [b"{ ", first, br"\command printf ", format, b" \"", status, b"\"", rest, b" >&0; } 2>/dev/null"].concat();
         // Through `eval`, a stray quote cannot swallow what follows. The space keeps a leading dash from being an option.
         let script = [br"\eval ", &word(format!(" {command}"))[..], b" </dev/null; ", &report].concat();
         Ok(match self.ask(job, &script).await? {

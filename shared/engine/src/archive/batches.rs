@@ -1,0 +1,84 @@
+//! Deflating many files on several cores. The zip is the same, byte for byte, however many there are.
+
+use std::fs::File;
+use std::io::Cursor;
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
+
+use zip::{ZipArchive, ZipWriter};
+
+use super::cores::threads_for;
+use super::writer::deflate;
+use super::{ArchiveError, Entry, Kind, Writer};
+
+const BATCH_FILES: usize = 32;
+/// The most that a batch holds in memory. A file that does not fit is streamed by the writer itself.
+const BATCH_BYTES: u64 = 4 << 20;
+
+type Named<'a> = (&'a str, &'a Path);
+
+/// Files that follow one another, already deflated.
+pub(super) struct Packed {
+    pub entries: Vec<Entry>,
+    pub zip: ZipArchive<Cursor<Vec<u8>>>,
+}
+
+/// The writer adds by itself what is not packed, and so meets any error in its turn.
+type Piece<'a> = (&'a [Named<'a>], Option<Packed>);
+
+impl Writer {
+    /// As [`Writer::path`] for each name and path in turn.
+    pub fn paths(&mut self, named: &[Named]) -> Result<(), ArchiveError> {
+        let threads = threads_for(named.len());
+        if threads == 1 {
+            return self.piece((named, None));
+        }
+        thread::scope(|scope| {
+            let start = |first| {
+                let (sender, receiver) = mpsc::sync_channel(2);
+                let mut own = named.chunks(BATCH_FILES).skip(first).step_by(threads);
+                let work = move || own.all(|batch| sender.send(pieces(batch)).is_ok());
+                thread::Builder::new().spawn_scoped(scope, work).ok();
+                receiver
+            };
+            let helpers: Vec<_> = (0..threads).map(start).collect();
+            for (batch, helper) in named.chunks(BATCH_FILES).zip(helpers.iter().cycle()) {
+                let pieces = helper.recv().unwrap_or_else(|_| vec![(batch, None)]);
+                pieces.into_iter().try_for_each(|piece| self.piece(piece))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn piece(&mut self, (named, packed): Piece) -> Result<(), ArchiveError> {
+        match packed {
+            Some(packed) => self.merge(packed),
+            None => named.iter().try_for_each(|(name, path)| self.path(name, path)),
+        }
+    }
+}
+
+fn pieces<'a>(mut batch: &'a [Named<'a>]) -> Vec<Piece<'a>> {
+    let (mut pieces, mut room) = (Vec::new(), BATCH_BYTES);
+    while !batch.is_empty() {
+        let fitting = |(name, path): &Named| {
+            let file = Entry::on_disk(name, path).ok()?.filter(|found| found.kind == Kind::File)?;
+            room = room.checked_sub(file.size)?;
+            Some(file)
+        };
+        let entries: Vec<_> = batch.iter().map_while(fitting).collect();
+        let (named, rest) = batch.split_at(entries.len().max(1));
+        pieces.push((named, if entries.is_empty() { None } else { pack(entries, named) }));
+        batch = rest;
+    }
+    pieces
+}
+
+fn pack(entries: Vec<Entry>, named: &[Named]) -> Option<Packed> {
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    for (entry, (_, path)) in entries.iter().zip(named) {
+        deflate(&mut zip, &entry.name, entry.mode, entry.size, File::open(path).ok()?, path).ok()?;
+    }
+    Some(Packed { entries, zip: zip.finish_into_readable().ok()? })
+}

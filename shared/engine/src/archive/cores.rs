@@ -1,0 +1,32 @@
+//! Sharing work on many files out among the cores.
+
+use std::sync::LazyLock;
+use std::thread;
+
+/// The file system, and no longer the processor, sets the pace beyond this.
+const MOST_THREADS: usize = 4;
+/// Fewer files than this are not worth a thread.
+const FILES_FOR_A_THREAD: usize = 64;
+
+pub(super) fn threads_for(files: usize) -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    match files / FILES_FOR_A_THREAD {
+        0 | 1 => 1,
+        wanted => wanted.min(*CORES).min(MOST_THREADS),
+    }
+}
+
+/// Gives each thread one stretch of `files`. The results are in the same order.
+pub fn share_out<T: Sync, R: Send>(files: &[T], work: impl Fn(&[T]) -> R + Sync) -> Vec<R> {
+    let mut stretches = files.chunks(files.len().div_ceil(threads_for(files.len())).max(1));
+    let (own, work) = (stretches.next(), &work);
+    thread::scope(|scope| {
+        let start = |stretch| thread::Builder::new().spawn_scoped(scope, move || work(stretch)).map_err(|_| stretch);
+        let others: Vec<_> = stretches.map(start).collect();
+        let others = others.into_iter().map(|other| match other {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(stretch) => work(stretch),
+        });
+        own.map(work).into_iter().chain(others).collect()
+    })
+}

@@ -1,0 +1,197 @@
+//! Putting a used copy of an input back as it was, without reading it.
+//!
+//! The kernel sets an inode's change time at each write, truncation, link, rename and change of mode, owner, times
+//! or attributes, and no call sets it back. So an inode with the number and change time that we noted is untouched.
+
+use std::collections::HashSet;
+use std::error::Error;
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{AtFlags, FileType, Stat, Timespec, Timestamps, UTIME_OMIT, fstat, lstat, statat, utimensat};
+use towpath_engine::archive::{Entry, Kind, Stack, share_out};
+
+use crate::steps::files;
+
+type Doubt = Box<dyn Error + Send + Sync>;
+
+pub struct KnownCopy {
+    stack: Arc<Stack>,
+    /// Of every entry, as a fresh copy has.
+    time: SystemTime,
+    root: Stamp,
+    /// What each folder inherits.
+    traits: Traits,
+    /// One for each of the stack's entries.
+    stamps: Vec<Stamp>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Stamp {
+    inode: (u64, u64),
+    /// `None` if the clock had not moved on yet, so that another change could have left the same.
+    changed: Option<i128>,
+    mode: u32,
+    owner: (u32, u32),
+}
+
+/// Extended attributes, access lists among them, and the flags of `chattr`.
+type Traits = (Vec<(Vec<u8>, Vec<u8>)>, u32);
+
+impl Stamp {
+    #[allow(clippy::unnecessary_cast, clippy::useless_conversion)] // The types differ from system to system.
+    fn of(stat: Stat) -> Stamp {
+        Stamp {
+            inode: (stat.st_dev as u64, stat.st_ino as u64),
+            changed: Some(i128::from(stat.st_ctime) * 1_000_000_000 + i128::from(stat.st_ctime_nsec)),
+            mode: stat.st_mode.into(),
+            owner: (stat.st_uid, stat.st_gid),
+        }
+    }
+
+    fn at(root: &File, name: &str) -> io::Result<Stamp> {
+        Ok(Stamp::of(statat(root, name, AtFlags::SYMLINK_NOFOLLOW)?))
+    }
+
+    fn is_like(self, other: Stamp) -> bool {
+        Stamp { changed: other.changed, ..self } == other
+    }
+}
+
+impl KnownCopy {
+    /// For a folder that has just been unpacked at `time`.
+    pub fn of(stack: Arc<Stack>, folder: &Path, time: SystemTime) -> Result<KnownCopy, Doubt> {
+        let root = File::open(folder)?;
+        let (traits, stamps) = (traits(&root)?, vec![Stamp::default(); stack.entries().count()]);
+        let mut copy = KnownCopy { stack: stack.clone(), time, root: Stamp::of(fstat(&root)?), traits, stamps };
+        copy.note(&root, &Vec::from_iter(stack.entries().enumerate()))?;
+        Ok(copy)
+    }
+
+    pub fn is_at(&self, folder: &Path) -> bool {
+        lstat(folder).is_ok_and(|stat| Stamp::of(stat).is_like(self.root))
+    }
+
+    /// Never writes to a file that is there, which may have a second name elsewhere, and follows no link.
+    pub fn reset(&mut self, folder: &Path) -> Result<(), Doubt> {
+        let (stack, root) = (self.stack.clone(), File::open(folder)?);
+        if !self.is_at(folder) || traits(&root)? != self.traits {
+            return Err("its root was changed".into());
+        }
+        self.remove_strangers(folder, "")?;
+        let (folders, others): (Vec<_>, Vec<_>) =
+            stack.entries().enumerate().partition(|(_, entry)| entry.kind == Kind::Folder);
+
+        // A folder comes before its contents, so each is known to be real before anything is looked up in it.
+        let mut gone = HashSet::new();
+        for &(at, Entry { name, .. }) in &folders {
+            if gone.contains(parent(name)) || !self.mend_folder(&root, folder, name, self.stamps[at])? {
+                gone.insert(name.as_str());
+            }
+        }
+        let found = share_out(&others, |stretch| -> io::Result<Vec<_>> {
+            let mut lacking = Vec::new();
+            for &(at, entry) in stretch {
+                let is_in_a_folder = !gone.contains(parent(&entry.name));
+                if is_in_a_folder && Stamp::at(&root, &entry.name).ok() == Some(self.stamps[at]) {
+                    continue;
+                } else if is_in_a_folder {
+                    remove(&folder.join(&entry.name))?;
+                }
+                lacking.push((at, entry));
+            }
+            Ok(lacking)
+        });
+        let lacking = found.into_iter().collect::<io::Result<Vec<_>>>()?.concat();
+
+        let made = folders.iter().filter(|(_, entry)| gone.contains(entry.name.as_str())).chain(&lacking);
+        stack.unpack_some(folder, made.map(|(_, entry)| *entry), self.time)?;
+        Ok(self.note(&root, &[folders, lacking].concat())?)
+    }
+
+    /// False if the folder is beyond mending, and then nothing is left of it.
+    fn mend_folder(&self, root: &File, folder: &Path, name: &str, noted: Stamp) -> io::Result<bool> {
+        let path = folder.join(name);
+        match Stamp::at(root, name) {
+            Ok(found) if found == noted => Ok(true),
+            Ok(found) if found.is_like(noted) && traits(&File::open(&path)?)? == self.traits => {
+                self.remove_strangers(&path, &format!("{name}/")).map(|()| true)
+            }
+            _ => remove(&path).map(|()| false),
+        }
+    }
+
+    fn remove_strangers(&self, folder: &Path, prefix: &str) -> io::Result<()> {
+        for found in fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()? {
+            if found.file_name().to_str().and_then(|name| self.stack.entry(&format!("{prefix}{name}"))).is_none() {
+                remove(&found.path())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the stamps of these entries, which are as they should be but perhaps for their times.
+    fn note(&mut self, root: &File, entries: &[(usize, &Entry)]) -> io::Result<()> {
+        let since = self.time.duration_since(UNIX_EPOCH).map_err(io::Error::other)?;
+        let times = Timestamps {
+            last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
+            last_modification: Timespec::try_from(since).map_err(io::Error::other)?,
+        };
+        let stamp = |&(at, entry): &(usize, &Entry)| {
+            let found = Stamp::at(root, &entry.name)?;
+            if entry.kind == Kind::File || found == self.stamps[at] {
+                return Ok(found);
+            }
+            utimensat(root, &entry.name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+            Stamp::at(root, &entry.name)
+        };
+        let stamps: Vec<io::Result<Vec<_>>> = share_out(entries, |stretch| stretch.iter().map(stamp).collect());
+        // This also reads the file system's clock: whatever is changed from here on gets this time or a later one.
+        root.set_modified(self.time)?;
+        let now = Stamp::of(fstat(root)?).changed;
+        for (&(at, _), stamp) in entries.iter().zip(stamps.into_iter().collect::<io::Result<Vec<_>>>()?.concat()) {
+            self.stamps[at] = Stamp { changed: stamp.changed.filter(|_| stamp.changed < now), ..stamp };
+        }
+        Ok(())
+    }
+}
+
+fn parent(name: &str) -> &str {
+    name.rsplit_once('/').map_or("", |(parent, _)| parent)
+}
+
+/// Whatever is at `path`, if anything is.
+fn remove(path: &Path) -> io::Result<()> {
+    match files::if_there(lstat(path).map_err(io::Error::from))? {
+        Some(found) if FileType::from_raw_mode(found.st_mode) == FileType::Directory => files::try_remove_folder(path),
+        Some(_) => fs::remove_file(path),
+        None => Ok(()),
+    }
+}
+
+/// Fails on a file system that is not known to keep change times. tmpfs misses a write through `mmap`.
+#[cfg(target_os = "linux")]
+fn traits(folder: &File) -> io::Result<Traits> {
+    use rustix::fs::{fgetxattr, flistxattr, fstatfs, ioctl_getflags};
+    const EXT4_XFS_BTRFS_OVERLAY: [u32; 4] = [0xEF53, 0x5846_5342, 0x9123_683E, 0x794C_7630];
+    /// ext4 sets these by itself as a folder grows.
+    const INDEXED_EXTENTS_INLINE: u32 = 0x1000 | 0x8_0000 | 0x1000_0000;
+    if !EXT4_XFS_BTRFS_OVERLAY.contains(&(fstatfs(folder)?.f_type as u32)) {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    let (mut names, mut value, mut attributes) = ([0; 4096], [0; 4096], Vec::new());
+    let length = flistxattr(folder, &mut names[..])?;
+    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        let length = fgetxattr(folder, name, &mut value[..])?;
+        attributes.push((name.to_vec(), value[..length].to_vec()));
+    }
+    Ok((attributes, ioctl_getflags(folder).map_or(0, |flags| flags.bits() & !INDEXED_EXTENTS_INLINE)))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn traits(_: &File) -> io::Result<Traits> {
+    Err(io::ErrorKind::Unsupported.into())
+}

@@ -1,0 +1,211 @@
+//! The folders that steps work in.
+//!
+//! A small input is unpacked for each step. A copy of a large one is kept, put back as it was, and lent to the
+//! run's next step with that input. On any doubt it is thrown away instead. No step waits for a folder's removal.
+
+mod copy;
+mod users;
+mod yard;
+
+use std::collections::{HashMap, VecDeque};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::Semaphore;
+use towpath_core::task::RunId;
+use towpath_engine::archive::{ArchiveError, Stack};
+
+use self::copy::KnownCopy;
+use self::users::Moment;
+use self::yard::Yard;
+use super::files::{self, blocking};
+use super::job::Halt;
+use crate::locked;
+
+/// In a step's own folder, the one that its commands start in.
+pub const SOURCE: &str = "src";
+/// Below both, unpacking again is as quick as making sure of a used copy.
+const LARGE_ENTRIES: usize = 500;
+const LARGE_BYTES: u64 = 8 << 20;
+/// A kept copy still holds whatever its step left, so few are kept, and not for long.
+const MOST_IDLE: usize = 4;
+const LONGEST_IDLE: Duration = Duration::from_secs(10);
+/// Past this many, a step does wait, so that the disk cannot fill with folders yet to be removed.
+const REMOVALS_AT_ONCE: u32 = 16;
+
+/// Another run gets another copy: tools that go by times must not take its files for old ones.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Input {
+    pub run: RunId,
+    pub zips: Vec<PathBuf>,
+}
+
+pub struct Workspaces {
+    home: PathBuf,
+    state: Mutex<State>,
+    removals: Arc<Semaphore>,
+}
+
+#[derive(Default)]
+struct State {
+    yard: Option<Yard>,
+    /// So that lanes side by side hold one list of a large input's names between them.
+    opened: HashMap<Input, Weak<Stack>>,
+    /// By the step's own folder.
+    lent: HashMap<PathBuf, Kept>,
+    /// With its place in the yard. The oldest is first.
+    idle: VecDeque<(PathBuf, Kept)>,
+}
+
+struct Kept {
+    input: Input,
+    copy: KnownCopy,
+    lent: Moment,
+}
+
+impl Workspaces {
+    pub fn new(home: &Path) -> Workspaces {
+        let removals = Arc::new(Semaphore::new(REMOVALS_AT_ONCE as usize));
+        Workspaces { home: home.to_owned(), state: Mutex::default(), removals }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        locked(&self.state)
+    }
+
+    /// Makes [`SOURCE`] in a step's folder a clean copy of the input. Blocks.
+    pub fn fill(&self, scratch: &Path, input: &Input) -> Result<Arc<Stack>, Halt> {
+        let (source, stack) = (scratch.join(SOURCE), self.open(input)?);
+        let copy = match self.reuse(input, &source) {
+            Some(copy) => Some(copy),
+            None => unpack(&stack, &source).inspect_err(|_| {
+                files::remove_folder(&source);
+                // The disk may be full of them.
+                let idle = std::mem::take(&mut self.state().idle);
+                idle.iter().for_each(|(place, _)| files::remove_folder(place));
+            })?,
+        };
+        if let Some(copy) = copy
+            && let Some(lent) = Moment::now()
+        {
+            self.state().lent.insert(scratch.to_owned(), Kept { input: input.clone(), copy, lent });
+        }
+        Ok(stack)
+    }
+
+    fn open(&self, input: &Input) -> Result<Arc<Stack>, ArchiveError> {
+        static OPENING: Mutex<()> = Mutex::new(());
+        let _turn = locked(&OPENING);
+        if let Some(stack) = self.state().opened.get(input).and_then(Weak::upgrade) {
+            return Ok(stack);
+        }
+        let (stack, mut state) = (Arc::new(Stack::open(&input.zips)?), self.state());
+        state.opened.retain(|_, stack| stack.strong_count() > 0);
+        state.opened.insert(input.clone(), Arc::downgrade(&stack));
+        Ok(stack)
+    }
+
+    /// The copy is reset in the yard, where no path that an earlier step knew leads.
+    fn reuse(&self, input: &Input, source: &Path) -> Option<KnownCopy> {
+        let (place, Kept { mut copy, lent, .. }) = self.take_idle(|_, kept| kept.input == *input)?;
+        let reset = match users::may_reach(&place, lent) {
+            true => Err("a process may still be using it".into()),
+            false => copy.reset(&place).and_then(|()| Ok(fs::rename(&place, source)?)),
+        };
+        if let Err(why) = &reset {
+            tracing::debug!("a copy of the input is not used again: {why}");
+            files::remove_folder(&place);
+        }
+        reset.ok().map(|()| copy)
+    }
+
+    fn take_idle(&self, is_wanted: impl Fn(&Path, &Kept) -> bool) -> Option<(PathBuf, Kept)> {
+        let mut state = self.state();
+        let at = state.idle.iter().rposition(|(place, kept)| is_wanted(place, kept))?;
+        state.idle.remove(at)
+    }
+
+    /// Takes away the folder of a step whose processes have been ended.
+    pub async fn retire(self: &Arc<Self>, scratch: PathBuf) {
+        let (source, kept) = (scratch.join(SOURCE), self.state().lent.remove(&scratch));
+        if let Some(kept) = kept.filter(|kept| kept.copy.is_at(&source))
+            && let Some(place) = self.move_to_yard(&source)
+        {
+            self.keep(place, kept).await;
+        }
+        match self.move_to_yard(&scratch) {
+            Some(place) => self.discard(place).await,
+            None => blocking(move || files::remove_folder(&scratch)).await,
+        }
+    }
+
+    async fn keep(self: &Arc<Self>, place: PathBuf, kept: Kept) {
+        let surplus = {
+            let idle = &mut self.state().idle;
+            idle.push_back((place.clone(), kept));
+            if idle.len() > MOST_IDLE { idle.pop_front() } else { None }
+        };
+        if let Some((place, _)) = surplus {
+            self.discard(place).await;
+        }
+        let workspaces = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(LONGEST_IDLE).await;
+            if workspaces.take_idle(|there, _| there == place).is_some() {
+                workspaces.discard(place).await;
+            }
+        });
+    }
+
+    fn move_to_yard(&self, folder: &Path) -> Option<PathBuf> {
+        let mut state = self.state();
+        if state.yard.is_none() {
+            state.yard = Some(Yard::open(&self.home).ok()?);
+            let home = self.home.clone();
+            self.removals
+                .clone()
+                .try_acquire_owned()
+                .map(|turn| remove(turn, move || yard::clear_abandoned(&home)))
+                .ok();
+        }
+        let place = state.yard.as_mut()?.new_place();
+        drop(state);
+        fs::rename(folder, &place).ok().map(|()| place)
+    }
+
+    async fn discard(&self, place: PathBuf) {
+        if let Ok(turn) = self.removals.clone().acquire_owned().await {
+            remove(turn, move || files::remove_folder(&place));
+        }
+    }
+
+    /// For when no step runs. Leaves nothing behind, also of processes that died.
+    pub async fn close(&self) {
+        let _every_turn = self.removals.acquire_many(REMOVALS_AT_ONCE).await;
+        let (state, home) = (std::mem::take(&mut *self.state()), self.home.clone());
+        blocking(move || {
+            drop(state);
+            yard::clear_abandoned(&home);
+        })
+        .await;
+    }
+}
+
+fn remove(turn: tokio::sync::OwnedSemaphorePermit, removal: impl FnOnce() + Send + 'static) {
+    tokio::task::spawn_blocking(move || {
+        removal();
+        drop(turn);
+    });
+}
+
+/// Gives the copy if it is one to keep.
+fn unpack(stack: &Arc<Stack>, source: &Path) -> Result<Option<KnownCopy>, Halt> {
+    let time = SystemTime::now();
+    fs::create_dir(source).map_err(Halt::cannot_use(source))?;
+    stack.unpack_some(source, stack.entries(), time)?;
+    let is_large = stack.entries().nth(LARGE_ENTRIES).is_some()
+        || stack.entries().map(|entry| entry.size).sum::<u64>() > LARGE_BYTES;
+    Ok(is_large.then(|| KnownCopy::of(stack.clone(), source, time).ok()).flatten())
+}

@@ -1,0 +1,56 @@
+//! Where a process puts the folders that its steps are done with. A file in the home names it, so
+//! that the next process clears it if this one dies.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use towpath_engine::ports::{Host, System};
+
+use crate::lock::Lock;
+use crate::steps::files;
+
+const PREFIX: &str = "towpath-yard-";
+const RECORDS: &str = "yards";
+
+/// Dropping it removes all that is in it.
+pub struct Yard {
+    folder: PathBuf,
+    record: Option<Lock>,
+    places: u64,
+}
+
+impl Yard {
+    pub fn open(home: &Path) -> io::Result<Yard> {
+        let name = format!("{PREFIX}{:016x}", System.random() as u64);
+        let folder = fs::canonicalize(std::env::temp_dir())?.join(&name);
+        let record = Lock::take(&home.join(RECORDS).join(name))?.ok_or(io::ErrorKind::WouldBlock)?;
+        let noted = folder.to_str().map_or(Err(io::ErrorKind::InvalidFilename.into()), |path| record.write(path));
+        let yard = Yard { folder, record: Some(record), places: 0 };
+        noted.and_then(|()| DirBuilder::new().mode(0o700).create(&yard.folder)).map(|()| yard)
+    }
+
+    pub fn new_place(&mut self) -> PathBuf {
+        self.places += 1;
+        self.folder.join(self.places.to_string())
+    }
+}
+
+impl Drop for Yard {
+    fn drop(&mut self) {
+        files::remove_folder(&self.folder);
+        self.record.take().into_iter().for_each(Lock::remove);
+    }
+}
+
+pub fn clear_abandoned(home: &Path) {
+    for found in fs::read_dir(home.join(RECORDS)).into_iter().flatten().flatten() {
+        let Ok(Some(record)) = Lock::take(&found.path()) else { continue };
+        let folder = PathBuf::from(Lock::look(&found.path()).unwrap_or_default().note);
+        if found.file_name().to_string_lossy().starts_with(PREFIX) && folder.ends_with(found.file_name()) {
+            files::remove_folder(&folder);
+        }
+        record.remove();
+    }
+}
