@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 import time
@@ -25,6 +26,9 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default all")
     parser.add_argument("--towpath", type=existing, metavar="FILE", help="measure this binary, and build none")
     parser.add_argument("--zips", type=existing, metavar="DIR", help="the output of `cargo lambda build --release`")
+    parser.add_argument(
+        "--suite", type=existing, metavar="FILE", help="the built tests, which count the store's writes"
+    )
     parser.add_argument("--repeats", type=int, default=3, metavar="N", help="samples for each median (3)")
     parser.add_argument("--folder", type=existing, metavar="DIR", help="work on this disk, not in $TMPDIR")
     parser.add_argument("--json", type=argparse.FileType("w"), metavar="FILE", help="write every sample here")
@@ -39,6 +43,8 @@ def arguments() -> argparse.Namespace:
 def main() -> int:
     """A missed target is a result. Only a row that could not be measured fails the command."""
     given = arguments()
+    if given.folder:
+        os.environ["TMPDIR"] = str(given.folder)
     rows: dict[str, Row] = {}
     unmeasured: dict[str, str] = {}
     with tempfile.TemporaryDirectory(prefix="towpath-bench-", dir=given.folder) as top:
@@ -46,7 +52,7 @@ def main() -> int:
         if hardware.file_system == "tmpfs":
             say("this folder is in memory, where nothing is durable; give --folder on a disk")
             return 2
-        setting = Setting(Path(top), given.repeats, given.towpath, given.zips)
+        setting = Setting(Path(top), given.repeats, given.towpath, given.zips, given.suite)
         for name in (name for name in ROWS if name in given.rows or not given.rows):
             say(f"== {name}")
             began = time.monotonic()

@@ -1,5 +1,6 @@
 """What every row is given: the binaries, a folder to work in, and how often to repeat."""
 
+import json
 import os
 import subprocess
 import sys
@@ -41,6 +42,7 @@ class Setting:
     repeats: int
     given_towpath: Path | None
     given_zips: Path | None
+    given_suite: Path | None = None
 
     @cached_property
     def towpath(self) -> Path:
@@ -49,6 +51,16 @@ class Setting:
         say("building towpath")
         call(CARGO, "build", "--release", "--locked", "--package", "towpath", "--no-default-features")
         return TARGET / "release/towpath"
+
+    @cached_property
+    def suite(self) -> Path:
+        """The tests' binary. It is only asked for counts, so a debug build will do."""
+        if self.given_suite:
+            return self.given_suite
+        say("building the tests")
+        tests = ["--package", "towpath-tests", "--no-default-features", "--test", "suite"]
+        messages = map(json.loads, call(CARGO, "build", "--locked", *tests, "--message-format", "json").splitlines())
+        return next(Path(it["executable"]) for it in messages if it.get("executable") and it["target"]["test"])
 
     def python_with(self, *requirements: str) -> Path:
         """An interpreter that has these pinned packages. It is kept for the next time."""

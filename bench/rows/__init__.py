@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bench.rows import accounts, growth, overhead, source
+from bench.rows import accounts, crowds, growth, overhead, source
 from bench.setting import Setting
 from bench.table import Row
 
@@ -11,4 +11,5 @@ ROWS: dict[str, Callable[[Setting], Row]] = {
     "overhead": overhead.measure,
     "growth": growth.measure,
     "source": source.measure,
+    "crowds": crowds.measure,
 }

@@ -1,11 +1,10 @@
 """Do a step and `status` cost the same in a large run, and after many runs?"""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from bench import history
 from bench.project import Project, in_a_chain, in_lanes
-from bench.setting import Setting, UnmeasuredError, call, say
+from bench.setting import Setting
 from bench.table import Line, Row, duration, megabytes
 from bench.timing import Samples, in_turns, median, peak, raw
 
@@ -43,21 +42,17 @@ def by_size(setting: Setting, samples: Samples) -> list[Line]:
 
 
 def with_history(setting: Setting, runs: int) -> Project:
-    """Every past run is really run, as a pipeline of one step. The next runs have 100."""
-    past = in_a_chain(setting, f"past-{runs}", 1)
+    """The past runs have 10 steps, and those to be timed have 100."""
+    past = in_a_chain(setting, f"past-{runs}", LANE)
     project = in_a_chain(setting, f"after-{runs}", SIZES[0])
-    file = past.source / "towpath.yml"
-    file.write_text(file.read_text().replace('"steps":', '"concurrency": "parallel", "steps":'))
-    env = past.env | {"TOWPATH_HOME": str(project.home)}
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 1) as pool:
-        list(pool.map(lambda _: call(past.towpath, "run", cwd=past.source, env=env), range(runs)))
-    if (newest := project.ask("status")["run"]) != runs or project.ask("status", "1")["state"] != "succeeded":
-        raise UnmeasuredError(f"the home should hold runs 1 to {runs}, and its newest is {newest}")
+    for _ in range(HISTORIES[0]):
+        past.run()
+    history.extend(past, runs)
+    past.home.rename(project.home)
     return project
 
 
 def by_history(setting: Setting, samples: Samples) -> list[Line]:
-    say(f"   making {HISTORIES[-1]:,} past runs")
     projects = {runs: with_history(setting, runs) for runs in HISTORIES}
     steps = {f"run after {runs}": project.run for runs, project in projects.items()}
     looks = {f"status after {runs}": partial(project.timed, "status") for runs, project in projects.items()}
@@ -71,4 +66,9 @@ def by_history(setting: Setting, samples: Samples) -> list[Line]:
 def measure(setting: Setting) -> Row:
     samples: Samples = {}
     lines = by_size(setting, samples) + by_history(setting, samples)
-    return Row("Growth", lines, raw(samples))
+    return Row(
+        "Growth",
+        lines,
+        raw(samples),
+        ["Of the 10,000 past runs, 10 were run, and the rest are copies of their records."],
+    )

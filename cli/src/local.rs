@@ -1,7 +1,7 @@
 //! Opening the local state, and choosing what drives steps there.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use towpath_core::registration::{Registration, SourceSpec};
 use towpath_engine::api::{Api, Caller};
@@ -58,10 +58,12 @@ pub fn refuse_stack(global: &Global, verb: &str) -> Result<(), CliError> {
     global.stack.as_ref().map_or(Ok(()), |_| Err(CliError::usage(format!("`{verb}` works on this machine; {advice}"))))
 }
 
+/// Git is asked once, as a process has one project.
 pub fn user_name(project: &Project) -> String {
+    static NAME: OnceLock<String> = OnceLock::new();
     let login = || ["USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok().filter(|name| !name.is_empty()));
     let uid = || format!("user {}", rustix::process::getuid().as_raw());
-    Git::at(&project.root).user_email().or_else(login).unwrap_or_else(uid)
+    NAME.get_or_init(|| Git::at(&project.root).user_email().or_else(login).unwrap_or_else(uid)).clone()
 }
 
 pub fn api(project: &Project, station: &Station) -> Arc<dyn Api> {

@@ -1,7 +1,7 @@
 //! Process groups that can still be recognised, and ended, after their owner has died.
 
-use std::fs;
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -37,6 +37,7 @@ pub struct Group {
 struct Process {
     id: i32,
     group: i32,
+    session: Option<i32>,
     started: String,
     /// It has ended, and nobody has collected its status. In a container, nobody may ever.
     zombie: bool,
@@ -47,7 +48,7 @@ impl Group {
         let id = i32::try_from(leader).map_err(io::Error::other)?;
         let leader = if HAS_PROC { from_proc(id) } else { from_ps().into_iter().find(|process| process.id == id) };
         let leader = leader.ok_or_else(|| io::Error::other("the system does not list the new process"))?;
-        Ok(Group { id, session: session_of(id), boot: boot(), leader_started: leader.started })
+        Ok(Group { id, session: leader.session, boot: boot(), leader_started: leader.started })
     }
 
     /// Whether any group has this id, which takes one call to find out.
@@ -63,7 +64,7 @@ impl Group {
         }
         let processes = processes();
         let reused = processes.iter().any(|process| process.id == self.id && process.started != self.leader_started);
-        let is_member = |process: &Process| process.group == self.id && session_of(process.id) == self.session;
+        let is_member = |process: &Process| process.group == self.id && process.session == self.session;
         !reused && processes.iter().any(|process| !process.zombie && is_member(process))
     }
 
@@ -113,10 +114,6 @@ pub fn boot() -> String {
 }
 
 fn session_of(id: i32) -> Option<i32> {
-    // rustix has no value for the session 0, which is what a container's first processes are in.
-    if HAS_PROC {
-        return stat_fields(id)?.get(3)?.parse().ok();
-    }
     getsid(Pid::from_raw(id)).ok().map(|session| session.as_raw_nonzero().get())
 }
 
@@ -130,8 +127,18 @@ fn processes() -> Vec<Process> {
 
 /// Those after the program's name, which may itself hold spaces and brackets.
 pub fn stat_fields(id: i32) -> Option<Vec<String>> {
-    let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
-    Some(String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().take(20).map(str::to_owned).collect())
+    // In one read: it has no size to go by, and `fs::read` would take six.
+    let mut stat = [0; 1024];
+    let length = File::open(format!("/proc/{id}/stat")).and_then(|mut file| file.read(&mut stat)).ok()?;
+    Some(
+        String::from_utf8_lossy(&stat[..length])
+            .rsplit_once(')')?
+            .1
+            .split_whitespace()
+            .take(20)
+            .map(str::to_owned)
+            .collect(),
+    )
 }
 
 fn from_proc(id: i32) -> Option<Process> {
@@ -139,6 +146,8 @@ fn from_proc(id: i32) -> Option<Process> {
     Some(Process {
         id,
         group: fields.get(2)?.parse().ok()?,
+        // Not by rustix, which has no value for the session 0 that a container's first processes are in.
+        session: fields.get(3)?.parse().ok(),
         started: fields.get(19)?.clone(),
         zombie: fields[0] == "Z",
     })
@@ -150,7 +159,13 @@ fn from_ps() -> Vec<Process> {
     let parse = |line: &str| {
         let mut words = line.split_whitespace();
         let (id, group) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-        Some(Process { id, group, zombie: words.next()?.starts_with('Z'), started: words.collect() })
+        Some(Process {
+            id,
+            group,
+            session: session_of(id),
+            zombie: words.next()?.starts_with('Z'),
+            started: words.collect(),
+        })
     };
     let listing = ps.output().map(|output| output.stdout).unwrap_or_default();
     String::from_utf8_lossy(&listing).lines().filter_map(parse).collect()
