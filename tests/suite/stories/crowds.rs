@@ -52,7 +52,7 @@ impl Crowd {
             let is_work = usize::from(event.is_some() || timer.is_some());
             busy.set(busy.get() + is_work);
             match (event, timer) {
-                (Some(operation), _) => drop(driver.hint(&operation).await.unwrap()),
+                (Some(operation), _) => _ = driver.hint(&operation).await.unwrap(),
                 (_, Some(timer)) => driver.handle(timer.wake).await.unwrap(),
                 _ => {}
             }

@@ -182,7 +182,7 @@ fn traits(folder: &File) -> io::Result<Traits> {
     if !EXT4_XFS_BTRFS_OVERLAY.contains(&(fstatfs(folder)?.f_type as u32)) {
         return Err(io::ErrorKind::Unsupported.into());
     }
-    let (mut names, mut value, mut attributes) = ([0; 4096], [0; 4096], Vec::new());
+    let (mut names, mut value, mut attributes) = ([0u8; 4096], [0u8; 4096], Vec::new());
     let length = flistxattr(folder, &mut names[..])?;
     for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
         let length = fgetxattr(folder, name, &mut value[..])?;
