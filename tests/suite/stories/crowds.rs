@@ -110,7 +110,7 @@ fn pipelines_pushed_together(count: usize) -> Traffic {
     traffic
 }
 
-fn grows_in_proportion(what: &str, sizes: [usize; 2], story: fn(usize) -> Traffic) {
+fn grows_in_proportion(what: &str, sizes: [usize; 2], most: f64, story: fn(usize) -> Traffic) {
     let [few, many] = sizes.map(|size| {
         let Traffic { read, written, commits, conflicts } = story(size);
         let counts =
@@ -119,15 +119,21 @@ fn grows_in_proportion(what: &str, sizes: [usize; 2], story: fn(usize) -> Traffi
         (written as f64 / size as f64, conflicts)
     });
     assert!(many.1 > 0, "the drivers never raced");
-    assert!(many.0 <= 1.5 * few.0, "each of many {what} wrote {:.1} records, each of few {:.1}", many.0, few.0);
+    // A few racing drivers can inflate the small case, so the large one has a bound of its own too.
+    assert!(
+        many.0 <= most.min(1.5 * few.0),
+        "each of many {what} wrote {:.1} records, each of few {:.1}",
+        many.0,
+        few.0
+    );
 }
 
 #[test]
 fn a_thousand_lanes_that_finish_in_the_same_instant_are_all_counted() {
-    grows_in_proportion("lanes", [100, 1_000], lanes_finishing_together);
+    grows_in_proportion("lanes", [100, 1_000], 30.0, lanes_finishing_together);
 }
 
 #[test]
 fn a_hundred_pipelines_pushed_at_once_each_get_one_run() {
-    grows_in_proportion("pipelines", [10, 100], pipelines_pushed_together);
+    grows_in_proportion("pipelines", [10, 100], 200.0, pipelines_pushed_together);
 }

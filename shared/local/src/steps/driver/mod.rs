@@ -100,7 +100,9 @@ impl Steps {
         if attempt.has_begun() {
             return self.look(task, Progress::Lost).await;
         }
-        let admitted = self.board().admit(&task.token, wake(task), attempt.place.as_ref())?;
+        let admitted = self.board().admit(&task.token, wake(task), attempt.place.as_ref());
+        let admitted =
+            admitted.map_err(|fault| if room::is_lacking(&fault.message) { no_room(&fault.message) } else { fault })?;
         let Some((room, held)) = admitted else { return self.look(task, Progress::Lost).await };
         // A step that is over at once is spared the commit that would say that it runs.
         match tokio::time::timeout(QUICK, self.launch(task, attempt, room, Errand::Whole(held))).await {
@@ -185,12 +187,7 @@ impl Steps {
     async fn look(&self, task: &Task, otherwise: Progress) -> Result<Report, Fault> {
         let seen = self.board().look(&task.token);
         let outcome = match seen {
-            Seen::Running { holdup } if room::is_lacking(&holdup) => {
-                return Err(Fault::error(
-                    ErrorReason::NeedsRepair,
-                    format!("{holdup}; make room and this step goes on"),
-                ));
-            }
+            Seen::Running { holdup } if room::is_lacking(&holdup) => return Err(no_room(&holdup)),
             Seen::Running { holdup } => {
                 return Ok(running().saying(holdup));
             }
@@ -268,6 +265,10 @@ impl StepDriver for Steps {
         let (path, cursor) = (attempt::log_path(&self.0.home, task), cursor.map(str::to_owned));
         blocking(move || log::page(&path, cursor.as_deref()).map_err(disk_fault(&path))).await
     }
+}
+
+fn no_room(failure: &str) -> Fault {
+    Fault::error(ErrorReason::NeedsRepair, format!("{failure}; make room and this step goes on"))
 }
 
 fn running() -> Report {
