@@ -25,7 +25,6 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measures towpath beside its peers.")
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default all")
     parser.add_argument("--towpath", type=existing, metavar="FILE", help="measure this binary, and build none")
-    parser.add_argument("--zips", type=existing, metavar="DIR", help="the output of `cargo lambda build --release`")
     parser.add_argument(
         "--suite", type=existing, metavar="FILE", help="the built tests, which count the store's writes"
     )
@@ -52,7 +51,7 @@ def main() -> int:
         if hardware.file_system == "tmpfs":
             say("this folder is in memory, where nothing is durable; give --folder on a disk")
             return 2
-        setting = Setting(Path(top), given.repeats, given.towpath, given.zips, given.suite)
+        setting = Setting(Path(top), given.repeats, given.towpath, given.suite)
         for name in (name for name in ROWS if name in given.rows or not given.rows):
             say(f"== {name}")
             began = time.monotonic()

@@ -41,8 +41,7 @@ class Setting:
     folder: Path
     repeats: int
     given_towpath: Path | None
-    given_zips: Path | None
-    given_suite: Path | None = None
+    given_suite: Path | None
 
     @cached_property
     def towpath(self) -> Path:

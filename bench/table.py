@@ -13,7 +13,6 @@ class Line:
     beside: str
     target: str = ""
     met: bool | None = None
-    modelled: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,7 @@ def markdown(rows: list[Row]) -> str:
         cells.append([f"**{row.title}**", "", "", "", ""])
         for line in row.lines:
             result = {True: "met", False: "**missed**", None: ""}[line.met]
-            what = f"{line.what} (modelled)" if line.modelled else line.what
-            cells.append([what, line.towpath, line.beside, line.target, result])
+            cells.append([line.what, line.towpath, line.beside, line.target, result])
     table = "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in cells)
     notes = "\n".join(f"- {note}" for row in rows for note in row.notes)
     return f"{table}\n\n{notes}".rstrip()
