@@ -165,7 +165,7 @@ impl Plans {
     }
 }
 
-/// Whoever comes to share a file writes it anew, so its age covers the runs that a survey came too early for.
+/// Whoever comes to share a source or a plan writes it anew, so its age covers the runs that a survey came too early for.
 fn is_stale(written: Timestamp, keep: Span, now: Timestamp) -> bool {
     written + keep.max(TIME_TO_MAKE_A_RUN) <= now
 }
@@ -176,7 +176,7 @@ fn stem(key: &str) -> &str {
 }
 
 fn has_aged(head: &Head, keep: Span, now: Timestamp) -> bool {
-    head.state.has_ended() && head.todo.is_empty() && head.since + keep <= now
+    head.is_audited && head.state.has_ended() && head.todo.is_empty() && head.since + keep <= now
 }
 
 /// The blob prefixes that hold what belongs to one run alone.

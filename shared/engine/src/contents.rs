@@ -13,8 +13,9 @@ use crate::archive::{ArchiveError, Entry, Hashing, Kind, Stack};
 use crate::engine::blocking;
 
 impl Engine {
-    /// The plan with the digest of each lane's files in this source.
+    /// The plan with where each step goes, and with the digest of each lane's files in this source.
     pub(crate) async fn measure(&self, mut plan: Plan, source: &str) -> Result<Plan, Fault> {
+        plan.steps.iter_mut().for_each(|step| step.elsewhere = self.sends_elsewhere(step));
         if plan.stages.iter().all(|stage| stage.paths.is_none()) {
             return Ok(plan);
         }
@@ -24,11 +25,9 @@ impl Engine {
             paths::measure(&mut plan, &mut stack).map(|()| plan)
         })
         .await?;
-        for step in &plan.steps {
+        for step in plan.steps.iter().filter(|step| step.elsewhere) {
             // What a laptop only played must not pass for deployed once it drives the real service, nor the reverse.
-            if self.ports.drivers.get(&step.kind).is_some_and(|driver| driver.goes_elsewhere(step)) {
-                plan.lanes[step.lane].files.iter_mut().for_each(|files| *files = digest(format!("elsewhere {files}")));
-            }
+            plan.lanes[step.lane].files.iter_mut().for_each(|files| *files = digest(format!("elsewhere {files}")));
         }
         Ok(plan)
     }

@@ -7,6 +7,7 @@ use towpath_core::decide::Draft;
 use towpath_core::decide::fold::{self, Folded, Round};
 use towpath_core::decide::look::{self, Answer, Call, Look, Next, What};
 use towpath_core::record::keys;
+use towpath_core::state::ErrorReason;
 use towpath_core::task::{Fault, Move, Progress, Report, RunId, Task};
 use towpath_core::time::{Span, Timestamp};
 
@@ -18,6 +19,8 @@ use crate::{Engine, EngineError};
 const MAIL_PAGE: usize = 32;
 /// After this many commits a driver hands over, so that no invocation runs long.
 const MOST_ROUNDS: usize = 100;
+const OUT_OF_REACH: &str =
+    "its run drives AWS, and this process does not; cancel the run, or have a process with `--aws` resume it";
 
 impl Engine {
     pub(crate) async fn look(&self, run: &RunId, step: &str, due: Option<Timestamp>) -> Result<(), EngineError> {
@@ -81,11 +84,14 @@ impl Engine {
     async fn call(&self, call: &Call) -> Result<Answer, EngineError> {
         let task = &call.task;
         let driver = self.ports.drivers.get(&task.kind);
+        let is_out_of_reach = call.elsewhere.as_ref().is_some_and(|step| !self.sends_elsewhere(step));
         let result = match (&call.what, driver) {
             (What::Ask { since_revision }, _) => return self.ask(task, since_revision.as_deref()).await,
             (What::Show { rules, previews, guards_more }, _) => {
                 return Ok(self.show(task, rules, previews, *guards_more).await.unwrap_or_else(Answer::Fault));
             }
+            (What::PrepareAndStart { .. }, _) if is_out_of_reach => return Ok(Answer::Unprepared),
+            (What::Prepare, _) if is_out_of_reach => Err(Fault::error(ErrorReason::NeedsRepair, OUT_OF_REACH)),
             (What::Prepare, Some(driver)) => driver.prepare(task).await,
             (What::Advance(next), Some(driver)) => driver.advance(task, *next).await,
             (What::PrepareAndStart { deadline }, Some(driver)) => match driver.prepare(task).await {

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use towpath_core::decide::look;
-use towpath_core::plan::{Children, Graph};
+use towpath_core::plan::{Children, Graph, Step};
 use towpath_core::record::{Unreadable, keys};
 use towpath_core::registration::Registration;
 use towpath_core::task::{Fault, RunId};
@@ -55,6 +55,10 @@ impl Engine {
 
     pub fn ports(&self) -> &Ports {
         &self.ports
+    }
+
+    pub(crate) fn sends_elsewhere(&self, step: &Step) -> bool {
+        self.ports.drivers.get(&step.kind).is_some_and(|driver| driver.goes_elsewhere(step))
     }
 
     pub(crate) fn now(&self) -> Timestamp {

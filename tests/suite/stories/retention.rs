@@ -242,3 +242,18 @@ fn plans_stay_for_child_steps_and_for_another_pipeline() {
         world.block_on(api.status(pipeline, None)).unwrap();
     }
 }
+
+#[test]
+fn a_run_of_which_history_knows_nothing_stays() {
+    use towpath_engine::ports::{Action, Expect, Stamp, Transaction, Write};
+    let world = World::new("stages: {app: {concurrency: parallel, steps: [run: ok]}}");
+    (0..3).for_each(|_| _ = world.push("next"));
+    let key = keys::head(&world.id(1)).key;
+    let head = world.records(key.partition.clone()).into_iter().find(|item| item.key == key).unwrap();
+    let action = Action::Put(head.body.replace(",\"is_audited\":true", ""));
+    let as_format_1 = Transaction { stamp: Stamp(1), writes: vec![Write { key, expect: Expect::Anything, action }] };
+    world.block_on(world.engine.ports().store.commit(&as_format_1)).unwrap();
+    world.advance(OLD);
+    world.tidy();
+    assert_eq!(world.kept(), [3, 1]);
+}

@@ -199,3 +199,23 @@ fn a_retry_wider_than_one_commit_is_carried_through() {
     assert_eq!(world.status(1).counts.succeeded, 241);
     world.expect(1, "succeeded", &[]);
 }
+
+#[test]
+fn what_a_laptop_did_on_aws_is_never_carried_on_or_skipped_for_what_it_only_plays() {
+    let mut world =
+        World::new("stages: {a: {paths: [web], steps: [{name: x, run: ok}, run: slow, {name: z, run: ok}]}}");
+    let set_remote = |world: &World, is_remote| world.fake().service.is_remote = is_remote;
+    world.finish(world.push("played"), "a.run");
+    set_remote(&world, true);
+    world.finish(world.push("the same, on AWS"), "a.run");
+    world.edit("web/a", "two").push("fails");
+    world.fail(3, "a.run");
+    set_remote(&world, false);
+    assert!(refusal(world.retry(3, None)).contains("needs `--aws` too"));
+    assert!(matches!(world.roll_back("a", None), Err(ApiError::Refused(why)) if why.contains("needs `--aws` too")));
+    set_remote(&world, true);
+    world.retry(3, None).unwrap();
+    set_remote(&world, false);
+    world.finish(3, "a.run");
+    world.expect(3, "error", &[("a.z", "error: NeedsRepair")]);
+}

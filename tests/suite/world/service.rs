@@ -45,6 +45,8 @@ pub struct Service {
     pub script: Option<Script>,
     /// Read when an engine is made.
     pub claims_early: bool,
+    /// As a laptop with `--aws`.
+    pub is_remote: bool,
     /// How often an operation was followed.
     pub looks: usize,
     /// Says when to look again, which spares a long story its polls.
@@ -194,6 +196,10 @@ impl StepDriver for Fakes {
             Ok(state.describe(task))
         })
         .await
+    }
+
+    fn goes_elsewhere(&self, _: &towpath_core::plan::Step) -> bool {
+        self.state().service.is_remote
     }
 
     fn is_claimed_early(&self, _: &str) -> bool {

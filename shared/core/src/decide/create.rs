@@ -129,6 +129,7 @@ fn new_head(run: &RunId, new: &NewRun, draft: &mut Draft) -> Head {
         lease: None,
         serial: 0,
         course: new.course.clone(),
+        is_audited: true,
         borrowed: restored.iter().flat_map(|head| head.borrowed.iter().copied().chain([head.run.number])).collect(),
         rollbacks: Vec::new(),
         paused: Paused::default(),

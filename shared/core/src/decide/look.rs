@@ -11,7 +11,7 @@ use super::attempt::Rules;
 use super::resolve::Stopped;
 use super::run::Run;
 use crate::kinds::Approval;
-use crate::plan::Children;
+use crate::plan::{Children, Step};
 use crate::record::{Attempt, Family, Mail, Operation, Phase, StepRecord, digest, encode, keys};
 use crate::state::{FailReason, StepState, WaitReason};
 use crate::task::{ChangeSet, Fault, FaultKind, Move, Progress, Report, RunId, Task};
@@ -43,6 +43,8 @@ pub struct Call {
     pub what: What,
     /// A lane with `paths` works in the step's artifacts, so a success should come with their digests.
     pub is_compared: bool,
+    /// The step, if it must not be merely played here. See [`Step::elsewhere`].
+    pub elsewhere: Option<Step>,
     phase: Phase,
 }
 
@@ -178,7 +180,13 @@ pub fn report(draft: &mut Draft, look: &Look, call: &Call, answer: &Answer) -> N
     let start = match (call.phase, step.phase()) {
         (Phase::Preparing, Some(phase @ Phase::Claimed { deadline, .. })) => {
             let task = Task { checkpoint: step.checkpoint.clone(), ..call.task.clone() };
-            Some(Call { task, what: What::Advance(Move::Start { deadline }), is_compared: call.is_compared, phase })
+            Some(Call {
+                task,
+                what: What::Advance(Move::Start { deadline }),
+                is_compared: call.is_compared,
+                elsewhere: None,
+                phase,
+            })
         }
         _ => None,
     };
@@ -259,7 +267,8 @@ impl Run<'_, '_> {
                 What::Ask { since_revision: step.gate.as_ref().and_then(|gate| gate.since_revision.clone()) }
             }
         };
-        Some(Call { task, what, is_compared: self.plan.compared.contains(&step.at.step), phase })
+        let elsewhere = Some(&self.plan.steps[step.at.step]).filter(|step| step.elsewhere).cloned();
+        Some(Call { task, what, is_compared: self.plan.compared.contains(&step.at.step), elsewhere, phase })
     }
 
     /// A step that asked for an approval of its own goes on after it as any lane does.

@@ -38,6 +38,14 @@ pub fn retry(
             "{id} was cancelled; `towpath start --revision` releases its commit again"
         )));
     }
+    let lenders: Vec<_> = run.head.borrowed.iter().map(|&lender| run.sibling(lender)).collect();
+    let gone: Vec<_> = lenders.iter().filter(|lender| run.draft.peek(&keys::head(lender)).is_none()).collect();
+    if let Some(lender) = gone.first() {
+        return Err(Refusal::TooLate(format!(
+            "{id} reused what run {} made, which has been removed; `towpath start --revision` builds it again",
+            lender.number
+        )));
+    }
     let (mut chosen, mut retried) = (IndexSet::default(), Retried::default());
     for step in run.failed_steps(steps, target)? {
         match run.obstacle(run.lane_of(step.at)) {

@@ -117,6 +117,7 @@ fn step(spec: &StepSpec, scope: &mut Scope, files: &mut Vec<NamedFile>) -> Step 
         timeout: spec.timeout,
         retries: spec.retries,
         self_update: spec.self_update.is_some(),
+        elsewhere: false,
         placeholder: spec.placeholder.clone(),
         kind: spec.kind.map_or("", |kind| kind.name).to_owned(),
         settings: fill_settings(spec, scope),

@@ -111,6 +111,9 @@ pub struct Step {
     /// What it lacks. Such a step fails without starting.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placeholder: Option<String>,
+    /// The laptop that made the run sends this step to AWS. Whoever carries the run on must too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub elsewhere: bool,
     /// The key that names the kind in the file: `run`, `codebuild` and so on.
     pub kind: String,
     /// Renders to the kind's type in [`crate::kinds`].

@@ -49,6 +49,9 @@ pub struct Head {
     pub serial: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub course: Course,
+    /// `towpath history` tells of the run. Not so of one stored in format 1, which is its own only record.
+    #[serde(default)]
+    pub is_audited: bool,
     /// The runs whose source or artifacts this one uses, which must be kept as long as it is.
     #[serde(default, skip_serializing_if = "is_default")]
     pub borrowed: BTreeSet<u64>,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use towpath_core::decide::create::{self, NewRun};
-use towpath_core::decide::{freezes, retry, rollback};
+use towpath_core::decide::{Draft, freezes, retry, rollback};
 use towpath_core::record::{Course, LaneRecord, is_within, keys};
 use towpath_core::registration::Registration;
 use towpath_core::state::Cause;
@@ -45,9 +45,27 @@ impl Engine {
     }
 
     pub(super) async fn retry(&self, run: &RunId, target: Option<&str>, by: &Caller) -> Result<Retried, ApiError> {
-        self.head_of(run).await?;
+        self.check_reach(run, |_| true).await?;
         let steps = self.steps(run, "").await?;
-        Ok(self.request().apply(|draft| retry::retry(draft, run, &steps, target, by)).await??)
+        let retried = self.request().apply(|draft| retry::retry(draft, run, &steps, target, by)).await??;
+        // A run that is retried before its end may have lost its process.
+        if !self.ports.host.is_attended(run) && self.ports.host.attend(run) {
+            self.revive(run).await?;
+        }
+        Ok(retried)
+    }
+
+    /// Playing on a laptop what that run did on AWS would report a deployment that never happened.
+    async fn check_reach(&self, run: &RunId, has_lane: impl Fn(&String) -> bool) -> Result<(), ApiError> {
+        let Some(plan) = self.head_of(run).await?.plan else { return Ok(()) };
+        let plan = self.plan(&plan).await?;
+        let mut remote = plan.steps.iter().filter(|step| step.elsewhere && has_lane(&plan.lanes[step.lane].id));
+        remote.find(|step| !self.sends_elsewhere(step)).map_or(Ok(()), |step| {
+            Err(ApiError::Refused(format!(
+                "{run} did {} on AWS, so this needs `--aws` too; nothing was changed",
+                step.id
+            )))
+        })
     }
 
     pub(super) async fn rollback(
@@ -72,7 +90,12 @@ impl Engine {
         let (lane, reason) = (Some(request.lane.as_str()), request.reason.as_deref());
         let freeze = freezes::Request { pipeline, lane, reason, caller: by, accounts };
         let request = rollback::Request { freeze, lanes: &lanes, to: request.to };
-        Ok(self.request().apply(|draft| rollback::roll_back(draft, &request)).await??)
+        let (mut session, rule) = (self.request(), |draft: &mut Draft| rollback::roll_back(draft, &request));
+        for back in session.decide(&rule).await?.answer?.runs {
+            let to = RunId { pipeline: pipeline.to_owned(), number: back.to };
+            self.check_reach(&to, |lane| back.lanes.contains(lane)).await?;
+        }
+        Ok(session.apply(rule).await??)
     }
 
     pub(super) async fn freeze(
