@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempPath};
 use towpath_core::kinds;
-use towpath_core::state::{ErrorReason, FailReason};
+use towpath_core::state::FailReason;
 use towpath_core::task::{Artifact, Fault, Progress, Report, Task, pipeline_prefix};
 use towpath_core::time::Span;
 use towpath_engine::archive::{ArchiveError, Stack};
