@@ -23,7 +23,9 @@ use self::census::Census;
 use self::scheduler::Mishap;
 use self::storm::{Outcome, Simulation};
 
-const USUAL_SEEDS: Range<u64> = 0..70;
+const USUAL_SEEDS: u64 = 60;
+/// Any change to the engine deals every seed anew, so more follow for as long as something has not happened.
+const MOST_SEEDS: u64 = 300;
 
 fn setting(name: &str) -> Option<String> {
     std::env::var(name).ok()
@@ -51,7 +53,10 @@ fn the_promises_hold_in_any_weather() {
     let time = setting("TOWPATH_SIMULATE").map(|time| time.parse::<Span>().expect("TOWPATH_SIMULATE is a time"));
     let (began, limit) = (Instant::now(), time.map_or(Duration::MAX, Duration::from));
     let (mut census, mut tried, mut failed) = (Census::default(), 0, Vec::new());
-    for seed in chosen_seeds().unwrap_or(USUAL_SEEDS).take_while(|_| began.elapsed() < limit) {
+    for seed in chosen_seeds().unwrap_or(0..MOST_SEEDS).take_while(|_| began.elapsed() < limit) {
+        if chosen_seeds().is_none() && tried >= USUAL_SEEDS && census.missing().is_empty() {
+            break;
+        }
         tried += 1;
         let (broken, story) = match std::panic::catch_unwind(|| simulate(seed)) {
             Ok(outcome) => {

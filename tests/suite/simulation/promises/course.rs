@@ -26,6 +26,11 @@ impl Course {
         self.restores.is_some() || self.overrides.contains(&hold)
     }
 
+    /// Nobody reads the `if` of a step that is left out.
+    pub fn is_off(&self, pipeline: &Pipeline, lane: Lane, step: &Step) -> bool {
+        pipeline.stages[lane.stage].is_off(step) && pipeline.with_feeders(&self.only).contains(&lane)
+    }
+
     /// `--only` takes the lanes named, those that feed them, and every approval on the way.
     pub fn selects(&self, pipeline: &Pipeline, lane: Lane, step: &Step) -> bool {
         let leads_there = || pipeline.lanes().into_iter().any(|it| self.only.covers(it) && pipeline.depends(it, lane));

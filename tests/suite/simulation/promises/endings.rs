@@ -57,10 +57,12 @@ pub fn nothing_is_left_held(records: &[Item]) -> Judgement {
         let left = if shared && item.key.sort.starts_with("lane#") {
             let lane: LaneRecord = decode(&item.key, item.body.as_bytes()).unwrap();
             lane.holder.is_some()
-                || [lane.waiting, lane.asking, lane.urgent, lane.paused].iter().any(|it| !it.is_empty())
+                || [lane.waiting, lane.asking, lane.asking_back, lane.urgent, lane.paused]
+                    .iter()
+                    .any(|it| !it.is_empty())
         } else if shared && item.key.sort.starts_with("stage#") {
             let stage: StageRecord = decode(&item.key, item.body.as_bytes()).unwrap();
-            stage != StageRecord::default()
+            stage != StageRecord { undone: stage.undone, ..StageRecord::default() }
         } else {
             item.key.partition == "outbox" || item.key.partition.starts_with("operation#")
         };

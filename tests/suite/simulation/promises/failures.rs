@@ -71,10 +71,9 @@ impl Evidence<'_> {
 
     fn newer_run_reached(&self, run: u64, lane: Lane) -> bool {
         let reached = |newer, pass| self.progress(newer, pass, self.now, Doubt::Passes).is_open(lane);
-        let rolled_back = self
-            .runs
-            .iter()
-            .any(|it| it.summary.rollback_to.is_some() && self.lanes_of(it.summary.run).contains(&lane));
+        let rolled_back = self.runs.iter().any(|it| {
+            it.summary.rollback_to.is_some() && self.lanes_of(it.summary.run).iter().any(|it| it.stage == lane.stage)
+        });
         rolled_back || (run + 1..=self.runs.len() as u64).any(|newer| reached(newer, 0) || reached(newer, 1))
     }
 

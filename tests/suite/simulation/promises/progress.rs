@@ -95,10 +95,12 @@ impl Progress<'_> {
     }
 
     pub fn step_done(&self, lane: Lane, step: &Step) -> bool {
-        let (id, stage) = (lane.id(step), &self.pipeline.stages[lane.stage]);
+        let id = lane.id(step);
         match step.kind {
             _ if self.is_unchanged(lane) => true,
-            _ if stage.is_off(step) || !self.course.selects(self.pipeline, lane, step) => self.needs_done(lane, step),
+            _ if self.course.is_off(self.pipeline, lane, step) || !self.course.selects(self.pipeline, lane, step) => {
+                self.needs_done(lane, step)
+            }
             Kind::Approval { .. } if self.course.is_automatic() => self.needs_done(lane, step),
             Kind::Approval { quorum, .. } => self.approved(&id, quorum),
             Kind::Cdk => STACKS.iter().all(|child| self.succeeded(&format!("{id}.{child}"))),

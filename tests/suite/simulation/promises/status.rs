@@ -80,7 +80,8 @@ impl Evidence<'_> {
     /// What must hold at any instant.
     fn may_say(&self, status: &Status, progress: &Progress, step: &StepStatus) -> bool {
         let (run, id) = (status.summary.run, step.id.as_str());
-        let (stage, lane, planned) = self.pipeline(run).locate(id);
+        let (_, lane, planned) = self.pipeline(run).locate(id);
+        let is_off = self.course(run).is_off(self.pipeline(run), lane, planned);
         let last = self.ops_of(run, id).rfind(|op| op.pass == status.summary.restarts);
         let ended = last.filter(|op| op.ended <= self.now).map(|op| op.end);
         let is_at_work = last.is_some_and(|op| ended.is_none() || op.end == End::Success);
@@ -90,7 +91,7 @@ impl Evidence<'_> {
             StepState::Running | StepState::Waiting(_) | StepState::Error(_) => true,
             StepState::Pending => last.is_none() || (self.was_retried(run) && ended.is_some()),
             StepState::Succeeded if is_child(id) => progress.succeeded(id),
-            StepState::Succeeded => progress.step_done(lane, planned) && !stage.is_off(planned) && is_selected,
+            StepState::Succeeded => progress.step_done(lane, planned) && !is_off && is_selected,
             _ if is_at_work && !self.abandoned_by(run, self.now) => false,
             state if is_parent(status, step) => status.steps.iter().any(|it| it.is_child_of(step) && it.state == state),
             StepState::Failed(FailReason::CommandFailed) => ended == Some(End::Failure),
@@ -100,7 +101,7 @@ impl Evidence<'_> {
                 matches!(&request.deed, Deed::Vote { run: of, step, verdict: Verdict::Reject, .. } if *of == run && step == id)
             }),
             StepState::Failed(_) => false,
-            StepState::Skipped(SkipReason::Unchanged) => stage.is_off(planned) || step.current_from.is_some(),
+            StepState::Skipped(SkipReason::Unchanged) => is_off || step.current_from.is_some(),
 StepState::Skipped(SkipReason::NotSelected) => !is_selected,
             StepState::Skipped(SkipReason::NeedsAws) => planned.kind == Kind::NeedsAws,
             // Promise 5 asks for their causes.
