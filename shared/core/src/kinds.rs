@@ -87,6 +87,9 @@ pub struct Approval {
     /// A file of the step's input.
     pub show: Option<String>,
     pub preview: bool,
+    /// Ask even if `preview` finds that nothing would change.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub always: bool,
 }
 
 impl Default for Approval {
@@ -99,6 +102,7 @@ impl Default for Approval {
             allow_self: true,
             show: None,
             preview: false,
+            always: false,
         }
     }
 }

@@ -25,6 +25,8 @@ pub struct Found {
     pub projects: BTreeMap<String, Project>,
     /// The keys of [`Options::parameters`] that the template has or asked for.
     pub asked: BTreeSet<String>,
+    /// The file shows an event rule or a webhook that starts it.
+    pub has_starter: bool,
     pub notes: Vec<String>,
 }
 
@@ -89,6 +91,7 @@ fn in_reply(root: &Node, options: &Options) -> Result<Found, Diagnostic> {
         own_roles: BTreeSet::new(),
         projects: BTreeMap::new(),
         asked: BTreeSet::new(),
+        has_starter: false,
         notes: Vec::new(),
     })
 }
@@ -120,8 +123,30 @@ fn in_template(root: &Node, resources: &Node, is_json: bool, options: &Options) 
     }
     notes.append(&mut template.notes());
     let projects = template.projects();
+    let has_starter =
+        all.iter().any(|it| starts(&it.value, &chosen.key) && template.is_made(&it.value).unwrap_or(false));
     let (own_roles, asked) = (template.own_roles, template.asked);
-    Ok(Found { declaration, id: Some(chosen.key.to_string()), arn: None, own_roles, projects, asked, notes })
+    Ok(Found {
+        declaration,
+        id: Some(chosen.key.to_string()),
+        arn: None,
+        own_roles,
+        projects,
+        asked,
+        has_starter,
+        notes,
+    })
+}
+
+fn starts(resource: &Node, pipeline: &str) -> bool {
+    let property = |key| resource.get("Properties")?.get(key);
+    let targets = match template::type_of(resource) {
+        "AWS::Events::Rule" if property("State").is_none_or(|it| it.text() == Some("ENABLED")) => property("Targets"),
+        "AWS::CodePipeline::Webhook" => property("TargetPipeline"),
+        _ => None,
+    };
+    let targets = targets.map(|node| node.to_json().to_string()).unwrap_or_default();
+    targets.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word == pipeline)
 }
 
 fn choose<'a>(

@@ -6,6 +6,8 @@
 /// Unicode keeps these two for a program's own use.
 const BEGIN: char = '\u{fdd0}';
 const END: char = '\u{fdd1}';
+/// Ends the name within a mark. It is no hex digit.
+const WAY: char = 'x';
 
 /// Begins the name of a value that must never be written to the file.
 pub const SECRET: &str = "secret ";
@@ -22,6 +24,11 @@ pub fn mark(name: &str) -> String {
     format!("{BEGIN}{}{END}", hex::encode(name))
 }
 
+/// Stands for a result that depends on `name`. Two are the same text only if they come about in the same `way`.
+pub fn mark_result(name: &str, way: &str) -> String {
+    mark(name).replace(END, &format!("{WAY}{}{END}", &towpath_core::record::digest(way)[..16]))
+}
+
 /// A user's text can hold no mark.
 pub fn defuse(text: &str) -> String {
     text.replace([BEGIN, END], "\u{fffd}")
@@ -32,6 +39,7 @@ pub fn parts(text: &str) -> Vec<Part<'_>> {
     let mut parts = vec![Part::Known(pieces.next().unwrap_or_default())];
     for piece in pieces {
         let (name, rest) = piece.split_once(END).unwrap_or(("", piece));
+        let name = name.split(WAY).next().unwrap_or_default();
         let name = hex::decode(name).ok().and_then(|name| String::from_utf8(name).ok()).filter(|name| !name.is_empty());
         parts.extend([Part::Unknown(name.unwrap_or_else(|| "a value".to_owned())), Part::Known(rest)]);
     }

@@ -137,3 +137,18 @@ fn a_registered_approver_is_told_what_an_approval_opens_and_is_asked_only_once()
     world.click(1, ANN);
     world.expect(1, "succeeded", &[]);
 }
+
+#[test]
+fn an_approval_with_always_asks_about_empty_change_sets_too() {
+    let world = World::new(&format!(
+        r#"
+        stages:
+          prod:
+            steps:
+              - approval: {{approvers: [{ANN}], preview: true, always: true}}
+              - {{name: db, cloudformation: {{stack: db, template: db.yml}}}}
+        "#
+    ));
+    push_and_preview(&world);
+    world.expect(1, "waiting", &[("prod.approval", "waiting: Approval")]);
+}

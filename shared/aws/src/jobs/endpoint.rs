@@ -6,7 +6,6 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use towpath_core::task::{Fault, Outputs, check_outputs};
-use towpath_core::text::shorten;
 use towpath_engine::Engine;
 
 use super::{Invocation, Job, Jobs, Outcome, Secret, operation};
@@ -136,7 +135,7 @@ async fn report(
 
 fn success(request: &Request, job: &Job) -> Result<Outcome, Refusal> {
     let summary = request.execution_details.as_ref().and_then(|details| details.summary.as_deref());
-    let summary = job.mask(&shorten(summary.unwrap_or_default(), MESSAGE_CHARS));
+    let summary = job.excerpt(summary.unwrap_or_default(), MESSAGE_CHARS);
     let variables = request.output_variables.clone().unwrap_or_default();
     if let Some(token) = &request.continuation_token {
         if !(1..=TOKEN_CHARS).contains(&token.chars().count()) {
@@ -159,5 +158,5 @@ fn success(request: &Request, job: &Job) -> Result<Outcome, Refusal> {
 fn failure(request: &Request, job: &Job) -> Result<Outcome, Refusal> {
     let FailureDetails { r#type, message } =
         request.failure_details.as_ref().ok_or_else(|| invalid("failureDetails is required"))?;
-    Ok(Outcome::Failed(job.mask(&shorten(&format!("{type}: {message}"), MESSAGE_CHARS))))
+    Ok(Outcome::Failed(job.excerpt(&format!("{type}: {message}"), MESSAGE_CHARS)))
 }

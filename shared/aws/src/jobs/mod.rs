@@ -17,6 +17,7 @@ use serde_json::Value;
 use towpath_core::record::{decode, digest, encode};
 use towpath_core::state::ErrorReason;
 use towpath_core::task::{Fault, Outputs};
+use towpath_core::text::shorten;
 use towpath_core::time::Timestamp;
 use towpath_engine::ports::{Action, Expect, Host, Key, Stamp, Store, StoreError, System, Transaction, Write};
 
@@ -97,6 +98,18 @@ impl Job {
     /// Functions quote their event in errors.
     pub fn mask(&self, text: &str) -> String {
         self.id.mask(self.mask_credentials(text))
+    }
+
+    /// Masked, and of at most `limit` characters. A secret that is cut in two would not be recognised.
+    pub fn excerpt(&self, text: &str, limit: usize) -> String {
+        let longest = self.credentials.iter().map(|secret| secret.bytes).fold(self.id.bytes, usize::max);
+        // Masking takes a digest at every byte, so a long text is cut first.
+        let Some((end, _)) = text.char_indices().nth(limit + 4 * longest) else {
+            return shorten(&self.mask(text), limit);
+        };
+        let masked = self.mask(&text[..end]);
+        let safe = masked.chars().count().saturating_sub(longest);
+        shorten(&masked.chars().take(safe).chain(['…']).collect::<String>(), limit)
     }
 
     fn mask_credentials(&self, text: &str) -> String {
@@ -188,5 +201,16 @@ mod tests {
         assert_eq!(job.mask(&format!("é{id}{id} key=s3/cr+et")), "é****** key=***");
         assert_eq!(Job::default().mask("nothing to hide"), "nothing to hide");
         assert!(!encode(&job).contains(&id) && id.len() == 36 && id != new_id());
+    }
+
+    #[test]
+    fn no_cut_leaves_a_part_of_a_secret() {
+        let secret = "S".repeat(20);
+        let job = Job { credentials: vec![Secret::of(&secret)], ..Job::default() };
+        for (before, times) in (0..60).flat_map(|before| [(before, 1), (before, 12)]) {
+            let excerpt = job.excerpt(&("é".repeat(before) + &format!("{secret} ").repeat(times)), 50);
+            assert!(!excerpt.contains('S') && excerpt.chars().count() <= 50, "{excerpt}");
+        }
+        assert_eq!(job.excerpt(&"a".repeat(999), 5), "aaaa…");
     }
 }

@@ -188,7 +188,7 @@ impl Attempt<'_> {
         let report = match followed.fate {
             Fate::UnderWay if stopping && trail.adopted => Report::new(Progress::Stopped),
             Fate::UnderWay if stopping => self.stop(&followed).await?,
-            _ => self.judge(&followed, &trail),
+            _ => self.judge(&followed, &trail, stopping),
         };
         Ok(report.keeping(&Checkpoint { trail: Some(trail), ..self.kept }))
     }
@@ -210,7 +210,7 @@ impl Attempt<'_> {
         Ok(Report::new(Progress::Running))
     }
 
-    fn judge(&self, Followed { fate, execution, details }: &Followed, trail: &Trail) -> Report {
+    fn judge(&self, Followed { fate, execution, details }: &Followed, trail: &Trail, stopping: bool) -> Report {
         let name = match trail {
             Trail { adopted: true, .. } => {
                 format!("{}, which took the place of the step's own,", self.name(&execution.id))
@@ -220,6 +220,8 @@ impl Attempt<'_> {
         };
         let say = |progress, what: &str| Report::new(progress).saying(one_line(&format!("{name} {what}")));
         let failed = |what: &str| say(Progress::Failed(FailReason::DeployFailed), what);
+        // Neither `retries` nor `tolerate` may overrule a person.
+        let vetoed = |what: &str| say(Progress::Failed(FailReason::Rejected), what);
         let running = with_status(&details.actions, ActionStatus::InProgress);
         let moved = details.actions.iter().map(|run| run.updated).fold(execution.updated, Timestamp::max);
         let list = |runs: &[&ActionRun]| some_of(&Vec::from_iter(runs.iter().map(|run| place(run))), 5);
@@ -253,12 +255,13 @@ impl Attempt<'_> {
                 failed(&format!("was cancelled by an update, and nothing restarted it within {RESTART_WAIT}"))
             }
             (Fate::Ended, ExecutionStatus::Superseded) => failed("was superseded"),
-            (Fate::Ended, ExecutionStatus::Stopped) => failed(&format!("was stopped. {}", execution.note)),
-            (Fate::Ended, _) => match with_status(&details.actions, ActionStatus::Failed).last() {
-                // Neither `retries` nor `tolerate` may overrule a person.
+            (Fate::Ended, ExecutionStatus::Stopped) => {
+                let what = format!("was stopped. {}", execution.note);
+                if stopping { failed(&what) } else { vetoed(&what) }
+            }
+            (Fate::Ended, _) => match cause_of_failure(&details.actions) {
                 Some(run) if run.category == Category::Approval => {
-                    let what = format!("was not approved at {}: {}", place(run), run.summary);
-                    say(Progress::Failed(FailReason::Rejected), &what)
+                    vetoed(&format!("was not approved at {}: {}", place(run), run.summary))
                 }
                 Some(run) => failed(&format!("failed at {}: {}", place(run), run.summary)),
                 None => failed(&format!("failed. {}", execution.note)),
@@ -279,6 +282,37 @@ fn with_status(runs: &[ActionRun], status: ActionStatus) -> Vec<&ActionRun> {
     runs
 }
 
+/// An approval comes before whatever failed beside it. An action that was tried again has not failed yet.
+fn cause_of_failure(runs: &[ActionRun]) -> Option<&ActionRun> {
+    let was_retried = |run: &ActionRun| runs.iter().any(|it| place(it) == place(run) && it.started > run.started);
+    let failed = with_status(runs, ActionStatus::Failed).into_iter().filter(|run| !was_retried(run));
+    failed.max_by_key(|run| (run.category == Category::Approval, run.started))
+}
+
 fn place(run: &ActionRun) -> String {
     format!("{}/{}", run.stage, run.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rejection_counts_before_a_later_failure_unless_it_was_approved_after_all() {
+        let run = |name: &str, category, status, second| ActionRun {
+            stage: "Live".to_owned(),
+            name: name.to_owned(),
+            category,
+            status,
+            started: Timestamp(second),
+            ..ActionRun::default()
+        };
+        let runs = [
+            run("Ask", Category::Approval, ActionStatus::Failed, 1),
+            run("Test", Category::Other, ActionStatus::Failed, 2),
+            run("Ask", Category::Approval, ActionStatus::Succeeded, 3),
+        ];
+        assert_eq!(cause_of_failure(&runs[..2]).unwrap().name, "Ask");
+        assert_eq!(cause_of_failure(&runs).unwrap().name, "Test");
+    }
 }

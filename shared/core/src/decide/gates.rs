@@ -77,7 +77,7 @@ impl Run<'_, '_> {
                 previews.extend(self.task(&record).ok().map(preview));
             }
         }
-        let guards_more = previews.is_empty() || previews.len() < guarded.len();
+        let guards_more = rules.always || previews.is_empty() || previews.len() < guarded.len();
         What::Show { rules, previews, guards_more }
     }
 

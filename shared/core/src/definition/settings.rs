@@ -92,6 +92,7 @@ pub(super) static KINDS: [Kind; 11] = [
             Field("self", Flag, Optional),
             Field("show", FILE, Optional),
             Field("preview", Flag, Optional),
+            Field("always", Flag, Optional),
         ],
     },
     Kind {

@@ -169,12 +169,19 @@ impl Layout {
                 };
                 let here = approval.previews.iter().filter(is_here).count();
                 shown += here;
+                let is_followed = self.stages.iter().any(|later| later.needs.contains(&stage));
                 if let Some((_, Value::Map(settings))) = self.stages[stage].steps[position].step.keys.last_mut()
                     && here > 0
                     && settings.iter().all(|(key, _)| key != "preview")
                 {
                     settings.push(pair("preview", Value::Bare("true")));
+                    // Empty change sets say nothing of what later stages deploy.
+                    settings.extend(is_followed.then(|| pair("always", Value::Bare("true"))));
                 }
+            }
+            if self.homes[index].len() > 1 {
+                let note = "this was one approval, and is now one in each lane; each lane goes on after its own";
+                self.notes.push((index, note.to_owned()));
             }
             if shown < approval.previews.len() {
                 let note =

@@ -3,7 +3,7 @@
 use towpath_core::diagnostic::Place;
 use towpath_core::yaml::{Entry, Node, Value, quote};
 
-use super::{Template, Worked, call, list, map, text};
+use super::{Template, Worked, call, is_flag, list, map, text};
 use crate::unknown;
 
 /// The key that a mapping gets when it is not certain to be there. Its value marks what would decide that.
@@ -54,12 +54,21 @@ impl Template<'_> {
                     Ok(if all.contains(&Ok(decisive)) { Ok(decisive) } else { open.unwrap_or(Ok(!decisive)) })
                 }
                 ("Equals", [left, right]) => {
-                    let (left, right) = (template.value(left)?, template.value(right)?);
-                    Ok(are_equal(&left, &right))
+                    let truth = are_equal(&template.value(left)?, &template.value(right)?);
+                    let is_same_flag = template.is_given_as(left, right) || template.is_given_as(right, left);
+                    Ok(truth.map(|truth| truth || is_same_flag))
                 }
                 _ => Ok(are_equal(&template.value(node)?, &text(node.place, "true"))),
             }
         })
+    }
+
+    /// Whether `--parameter` gives this `Ref` that bare flag, which YAML reads alike in any case.
+    fn is_given_as(&self, reference: &Node, flag: &Node) -> bool {
+        let Some(("Ref", name)) = call(reference) else { return false };
+        let given = name.text().and_then(|name| self.options.parameters.get(name));
+        let flag = flag.bare().filter(|word| flag.tag.is_none() && is_flag(word));
+        given.zip(flag).is_some_and(|(given, flag)| given.eq_ignore_ascii_case(flag))
     }
 
     pub(super) fn choice(&mut self, name: &str, yes: &Node, no: &Node, place: Place) -> Worked {
@@ -71,8 +80,10 @@ impl Template<'_> {
             }
             Err(mark) => mark,
         };
+        let open = unknown::names(&mark).next().unwrap_or_default();
+        let mark = self.result(&open, &format!("If {name}"), &[yes, no], place)?;
         let first = self.value(yes)?;
-        if first.is_null() {
+        if is_nothing(&first) {
             return Ok(doubted(&self.value(no)?, &mark));
         }
         self.note_left_out(no, &format!("condition {} cannot be decided", quote(name)));
@@ -90,6 +101,11 @@ impl Template<'_> {
     }
 }
 
+/// Such a branch has no part that could carry a mark.
+fn is_nothing(node: &Node) -> bool {
+    node.is_null() || node.list().is_some_and(|items| items.iter().all(is_nothing))
+}
+
 fn are_equal(left: &Node, right: &Node) -> Truth {
     let [left, right] = [left, right].map(|side| side.to_json().to_string());
     match unknown::names(&left).chain(unknown::names(&right)).next() {
@@ -102,7 +118,10 @@ fn are_equal(left: &Node, right: &Node) -> Truth {
 fn doubted(node: &Node, mark: &str) -> Node {
     match &node.value {
         Value::Scalar(..) if node.is_null() => node.clone(),
-        Value::Scalar(..) => text(node.place, mark),
+        Value::Scalar(own, _) => {
+            let open = unknown::names(mark).next().unwrap_or_default();
+            text(node.place, unknown::mark_result(&open, &format!("{mark}{own}")))
+        }
         Value::List(items) => list(node.place, items.iter().map(|item| doubted(item, mark)).collect()),
         Value::Map(entries) => {
             let entry = Entry { key: UNDECIDED.into(), place: node.place, value: text(node.place, mark) };

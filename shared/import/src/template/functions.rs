@@ -6,10 +6,8 @@ use towpath_core::yaml::Node;
 use super::{NODE_BYTES, Template, Worked, list, text};
 use crate::unknown;
 
-/// Stands for all of a result that depends on the unknown parts of these.
-fn first_unknown<'n>(nodes: impl IntoIterator<Item = &'n Node>, place: Place) -> Option<Node> {
-    let name = nodes.into_iter().find_map(|node| unknown::names(node.text()?).next())?;
-    Some(text(place, unknown::mark(&name)))
+fn first_unknown<'n>(nodes: impl IntoIterator<Item = &'n Node>) -> Option<String> {
+    nodes.into_iter().find_map(|node| unknown::names(node.text()?).next())
 }
 
 impl Template<'_> {
@@ -27,16 +25,19 @@ impl Template<'_> {
                 self.of_values(name, &argument, place)?
             }
         };
-        let by_hand = || text(place, unknown::mark(&format!("{}Fn::{name} on line {}", unknown::BY_HAND, place.line)));
-        Ok(result.unwrap_or_else(by_hand))
+        if let Some(result) = result {
+            return Ok(result);
+        }
+        let by_hand = format!("{}Fn::{name} on line {}", unknown::BY_HAND, place.line);
+        Ok(text(place, self.result(&by_hand, name, &[argument], place)?))
     }
 
     /// `None` for a function that is not known, or not called as it should be.
     fn of_values(&mut self, name: &str, argument: &Node, place: Place) -> Worked<Option<Node>> {
         let items = argument.list().unwrap_or_default();
         let texts: Vec<&str> = items.iter().filter_map(Node::text).collect();
-        if let Some(mark) = first_unknown(items.iter().chain([argument]), place) {
-            return Ok(Some(mark));
+        if let Some(open) = first_unknown(items.iter().chain([argument])) {
+            return Ok(Some(text(place, self.result(&open, name, &[argument], place)?)));
         }
         Ok(match (name, argument.text(), &texts[..], items) {
             ("Ref", Some(name), ..) => Some(self.reference(name, place)?),
@@ -86,8 +87,9 @@ impl Template<'_> {
 
     fn find_in_map(&mut self, path: [&Node; 3], rest: &[Node], place: Place) -> Worked<Option<Node>> {
         let path = path.into_iter().map(|key| self.value(key)).collect::<Worked<Vec<_>>>()?;
-        if let Some(mark) = first_unknown(&path, place) {
-            return Ok(Some(mark));
+        if let Some(open) = first_unknown(&path) {
+            let arguments: Vec<&Node> = path.iter().chain(rest).collect();
+            return Ok(Some(text(place, self.result(&open, "FindInMap", &arguments, place)?)));
         }
         let key = |at: usize| path[at].text().unwrap_or_default();
         let found = self.declaration("Mappings", key(0)).and_then(|table| table.get(key(1))?.get(key(2)));

@@ -47,6 +47,10 @@ fn text(place: Place, text: impl AsRef<str>) -> Node {
     Node { place, tag: None, value: Value::Scalar(text.as_ref().into(), Style::Quoted) }
 }
 
+fn is_flag(word: &str) -> bool {
+    ["true", "false"].iter().any(|flag| flag.eq_ignore_ascii_case(word))
+}
+
 fn list(place: Place, items: Vec<Node>) -> Node {
     Node { place, tag: None, value: Value::List(items.into()) }
 }
@@ -75,6 +79,17 @@ fn call(node: &Node) -> Option<(&str, Node)> {
     let [Entry { key, value, .. }] = node.map()? else { return None };
     let name = key.strip_prefix("Fn::").or(matches!(&**key, "Ref" | "Condition").then_some(&**key))?;
     Some((name, value.clone()))
+}
+
+/// All that a node says, and not where it stands.
+fn spelling(node: &Node) -> String {
+    let inner: Vec<String> = match (call(node), &node.value) {
+        (Some((name, argument)), _) => return format!("{name}({})", spelling(&argument)),
+        (_, Value::Scalar(..)) => return format!("{:?}", node.text()),
+        (_, Value::List(items)) => items.iter().map(spelling).collect(),
+        (_, Value::Map(entries)) => entries.iter().map(|it| format!("{:?}:{}", it.key, spelling(&it.value))).collect(),
+    };
+    format!("[{}]", inner.join(","))
 }
 
 impl<'a> Template<'a> {
@@ -111,6 +126,13 @@ impl<'a> Template<'a> {
 
     fn given_or_unknown(&mut self, name: &str) -> String {
         self.given(name).unwrap_or_else(|| unknown::mark(name))
+    }
+
+    /// The mark of what `function` makes of `arguments`, which depends on the unknown `name`.
+    fn result(&mut self, name: &str, function: &str, arguments: &[&Node], place: Place) -> Worked<String> {
+        let way: String = [function.to_owned()].into_iter().chain(arguments.iter().map(|it| spelling(it))).collect();
+        self.afford(way.len(), place)?;
+        Ok(unknown::mark_result(name, &way))
     }
 
     /// `AWS::NoValue` comes out as null, and is left out of lists and mappings.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use towpath_core::diagnostic::{Diagnostic, Place};
 use towpath_core::yaml::{self, Node, quote};
 
-use super::{NODE_BYTES, Template, Worked, list, text, type_of};
+use super::{NODE_BYTES, Template, Worked, is_flag, list, text, type_of};
 use crate::unknown;
 
 const ROLE: &str = "AWS::IAM::Role";
@@ -45,6 +45,13 @@ fn naming(resource: &Node) -> Option<(&'static str, Option<&'static str>)> {
     NAMED.iter().find(|(kind, ..)| *kind == type_of(resource)).map(|&(_, property, arn)| (property, arn))
 }
 
+/// The one of a parameter's `AllowedValues` that a flag means, however it is spelt.
+fn allowed_flag<'n>(declaration: &'n Node, value: &str) -> Option<&'n Node> {
+    let allowed = declaration.get("AllowedValues").filter(|_| is_flag(value))?.list()?;
+    let alike = allowed.iter().filter(|node| node.text().is_some_and(|own| own.eq_ignore_ascii_case(value)));
+    alike.max_by_key(|node| node.text() == Some(value))
+}
+
 impl Template<'_> {
     /// A value that CloudFormation would refuse makes a pipeline that never was.
     pub(super) fn check_parameters(&mut self) -> Worked<()> {
@@ -53,8 +60,7 @@ impl Template<'_> {
             let allowed = declaration.get("AllowedValues").and_then(Node::list).unwrap_or_default();
             let allowed: Vec<&str> = allowed.iter().filter_map(Node::text).collect();
             let is_allowed = |value: &&String| {
-                let is_flag = matches!(value.as_str(), "true" | "false");
-                allowed.iter().any(|known| known == value || (is_flag && known.eq_ignore_ascii_case(value)))
+                allowed.iter().any(|known| known == value || (is_flag(value) && known.eq_ignore_ascii_case(value)))
             };
             let is_checked = !allowed.is_empty() && !type_of(declaration).contains("List");
             if let Some(value) = self.options.parameters.get(name).filter(|value| is_checked && !is_allowed(value)) {
@@ -92,14 +98,20 @@ impl Template<'_> {
     }
 
     fn parameter(&mut self, name: &str, declaration: &Node, place: Place) -> Worked {
-        if declaration.get("NoEcho").and_then(Node::boolean) == Some(true) && !self.in_condition {
+        let is_secret = declaration.get("NoEcho").and_then(Node::boolean) == Some(true);
+        if is_secret && !self.in_condition {
             return Ok(text(place, unknown::mark(&format!("{}{name}", unknown::SECRET))));
         }
         let kind = type_of(declaration);
         // The default of such a parameter says where its value is, not what.
         let default = declaration.get("Default").filter(|_| !kind.starts_with("AWS::SSM::Parameter::Value"));
+        // A stack hides such a value, and may well have another than the default.
+        let default = default.filter(|_| !is_secret || self.options.deployed.is_empty());
         let value = match (self.given(name), default) {
-            (Some(value), _) => Some(value),
+            (Some(value), _) => match allowed_flag(declaration, &value) {
+                Some(allowed) => self.value(allowed)?.text().map(str::to_owned),
+                None => Some(value),
+            },
             (None, Some(default)) => {
                 self.defaulted.insert(name.to_owned());
                 self.value(default)?.text().map(str::to_owned)

@@ -1,4 +1,5 @@
 mod actions;
+mod doubts;
 mod order;
 mod stages;
 mod templates;

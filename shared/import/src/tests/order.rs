@@ -73,6 +73,37 @@ fn one_approval_of_several_accounts_change_sets_guards_each_lane() {
         assert!(outcome.order().contains(&format!("S.account-{account}.Run < Ask")));
         assert_eq!(outcome.settings(&format!("S.account-{account}.Ask"))["preview"], true);
     }
+    outcome.assert_notes("is now one in each lane");
+}
+
+/// Three stages, each with a window of these hours.
+fn plan_review_live(hours: [Option<&str>; 3]) -> Vec<Value> {
+    let (make, execute) = (change_set("Make", "REPLACE", "app", 1, None), change_set("Run", "EXECUTE", "app", 1, None));
+    let stages = [stage("Plan", [make]), stage("Review", [approval(1)]), stage("Live", [execute])];
+    let window = |hours| stages::condition("FAIL", "DeploymentWindow", json!({"Cron": format!("* * {hours} ? * 2")}));
+    stages.into_iter().zip(hours).map(|(stage, hours)| with(stage, json!({"beforeEntry": hours.map(window)}))).collect()
+}
+
+#[test]
+fn an_approval_that_later_stages_wait_for_asks_even_if_its_change_sets_are_empty() {
+    let mut stages = plan_review_live([None; 3]);
+    assert_eq!(of_stages(stages.clone()).settings("Live.Ask").get("always"), None);
+    stages.push(stage("Ship", [build("Push", json!({}))]));
+    assert_eq!(of_stages(stages).settings("Live.Ask")["always"], true);
+}
+
+#[test]
+fn a_window_is_kept_when_its_stages_actions_move() {
+    let (day, night) = (Some("9-15"), Some("1-3"));
+    let window = "  Live:\n    window: {days: [mon], from: \"09:00\", to: \"16:00\", zone: UTC}";
+    for hours in [[day, None, None], [None, day, None], [day; 3]] {
+        let outcome = of_stages(plan_review_live(hours));
+        assert!(outcome.imported.file.contains(window));
+        assert_eq!(outcome.order(), ["Live.Ask", "Live.Run < Ask"]);
+        outcome.assert_notes("its window is now that of `Live`");
+    }
+    of_stages(plan_review_live([day, None, night])).assert_lacks("Plan.window", "can take its window");
+    of_stages(plan_review_live([day, night, None])).assert_lacks("Review.window", "can take its window");
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn triggered_by(git: Value) -> Outcome {
     of_text(&reply([one_build()], triggers), &Options::default())
 }
 
-fn condition(result: &str, provider: &str, configuration: Value) -> Value {
+pub fn condition(result: &str, provider: &str, configuration: Value) -> Value {
     let kind = json!({"category": "Rule", "owner": "AWS", "provider": provider, "version": "1"});
     json!({"conditions": [{"result": result, "rules": [{"name": "Rule", "ruleTypeId": kind, "configuration": configuration}]}]})
 }

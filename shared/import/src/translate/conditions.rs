@@ -1,12 +1,14 @@
 //! A stage: its actions in waves, and the conditions before and after them.
 
+use std::collections::BTreeMap;
+
 use towpath_core::kinds;
 use towpath_core::yaml::Node;
 
 use super::{Done, Translator, doubt_of, setting};
 use crate::is_accepted;
 use crate::model::{self, Action, Keys, Stage};
-use crate::step::{Value, pair};
+use crate::step::{Step, Value, pair};
 use crate::unknown::{self, quote};
 
 /// As a rule's cron counts them, from 1.
@@ -28,7 +30,9 @@ impl Translator<'_> {
             for entry in keys.rest() {
                 let lack =
                     format!("a stage has no key for `{within}{}`; make sure that it can do without", setting(entry));
-                self.gate(index, &format!("{within}{}", entry.key)).lacks.push(lack);
+                let gate = self.gate(index, &format!("{within}{}", entry.key));
+                gate.lacks.push(lack);
+                gate.wants.extend(unknown::names(entry.value.text().unwrap_or_default()));
             }
         }
         entry_conditions.iter().try_for_each(|condition| self.condition(index, condition, true))?;
@@ -69,6 +73,9 @@ impl Translator<'_> {
 
     /// Each rule is a step that all later ones wait for, so a rule that fails stops the stage.
     fn condition(&mut self, stage: usize, condition: &Node, is_entry: bool) -> Done {
+        if condition.map().is_none() {
+            self.unreadable(stage, "condition", "a condition of the stage", condition);
+        }
         let mut keys = Keys::of(condition);
         let (result, rules) = (keys.text("Result").unwrap_or("FAIL".to_owned()), keys.list("Rules"));
         for entry in keys.rest() {
@@ -76,7 +83,9 @@ impl Translator<'_> {
                 "a condition's `{}` is not understood; make sure that the stage can do without",
                 setting(entry)
             );
-            self.gate(stage, &entry.key).lacks.push(lack);
+            let gate = self.gate(stage, &entry.key);
+            gate.lacks.push(lack);
+            gate.wants.extend(unknown::names(entry.value.text().unwrap_or_default()));
         }
         for rule in rules {
             let rule = model::action(&rule, "RuleTypeId")?;
@@ -115,6 +124,61 @@ impl Translator<'_> {
         let rest = [("from", from), ("to", to), ("zone", zone)].map(|(key, text)| pair(key, Value::Fixed(text)));
         keys.push(pair("window", Value::Map([days].into_iter().chain(rest).collect())));
         true
+    }
+
+    /// A placeholder for what may hold a stage back, and cannot be read.
+    fn unreadable(&mut self, stage: usize, name: &str, what: &str, node: &Node) {
+        let (gate, text) =
+            (self.gate(stage, name), node.text().map_or_else(|| node.to_json().to_string(), str::to_owned));
+        if unknown::is_known(&text) {
+            gate.lacks.push(format!("{what} is not understood: {}; settle that by hand", quote(&text)));
+        }
+        gate.wait_for(what, &text);
+    }
+
+    /// A stage without steps is not written, and one of approvals alone heeds no window. So the window moves on.
+    pub(super) fn stages_without_work(&mut self) {
+        for index in 0..self.out.stages.len() {
+            let work = self.out.steps.iter().filter(|step| !step.kind.is_empty() && !step.is_approval());
+            let next = work.map(|step| step.stage).filter(|&stage| stage >= index).min();
+            if next == Some(index) {
+                continue;
+            }
+            let idle = format!("{} deploys nothing itself", quote(&self.out.stages[index].name));
+            if self.out.stages[index].take("on-failure").is_some() {
+                self.note(format!("{idle}, so its rollback is left out"));
+            }
+            let Some(window) = self.out.stages[index].take("window") else { continue };
+            let (window, next) = (pair("window", window), next.map(|next| &mut self.out.stages[next]));
+            if let Some(next) = next.filter(|next| next.keys.iter().all(|own| own.0 != window.0 || *own == window)) {
+                next.take("window");
+                next.keys.push(window);
+                let note = format!("{idle}, so its window is now that of {}", quote(&next.name));
+                self.note(note);
+            } else {
+                let wave = self.out.steps.iter().find(|step| step.stage == index).map_or(0, |step| step.wave - 1);
+                let lacks =
+                    vec![format!("{idle}, and no later stage can take its window; give one a `window` by hand")];
+                let (name, kind) = ("window".to_owned(), kinds::PLACEHOLDER);
+                self.out.steps.push(Step { name, stage: index, wave, kind, lacks, ..Step::default() });
+            }
+        }
+    }
+
+    /// The reasons, by stage. One whose stage cannot be told holds the whole pipeline.
+    pub(super) fn disabled_transitions(&mut self, keys: &mut Keys, stages: &[Stage]) -> BTreeMap<String, String> {
+        let Some(all) = keys.take("DisableInboundStageTransitions") else { return BTreeMap::new() };
+        let mut reasons = BTreeMap::new();
+        for node in all.list().unwrap_or(std::slice::from_ref(&all)) {
+            let mut transition = Keys::of(node);
+            let named = transition.take("StageName").unwrap_or_else(|| node.clone());
+            if let Some(stage) = stages.iter().find(|stage| named.text() == Some(&stage.name)) {
+                reasons.insert(stage.name.clone(), transition.text("Reason").unwrap_or_default());
+            } else {
+                self.unreadable(0, "transition", "the stage of a disabled transition", &named);
+            }
+        }
+        reasons
     }
 
     pub(super) fn disabled_transition(&mut self, stage: usize, reason: &str) {

@@ -47,6 +47,13 @@ pub struct OldStage {
     pub keys: Pairs,
 }
 
+impl OldStage {
+    fn take(&mut self, key: &str) -> Option<Value> {
+        let at = self.keys.iter().position(|(own, _)| own == key)?;
+        Some(self.keys.remove(at).1)
+    }
+}
+
 /// What an artifact's name stands for.
 #[derive(Clone, PartialEq)]
 enum Artifact {
@@ -102,12 +109,11 @@ pub fn pipeline(found: &Found, pipeline: &Pipeline, options: &Options) -> Result
     }
     let mode = translator.mode(&mut keys);
     translator.variables(&mut keys);
-    let mut disabled: Vec<Keys> = keys.list("DisableInboundStageTransitions").iter().map(Keys::of).collect();
+    let disabled = translator.disabled_transitions(&mut keys, &pipeline.stages);
     for (index, stage) in pipeline.stages.iter().enumerate() {
         translator.out.stages.push(OldStage { name: stage.name.clone(), keys: mode.clone() });
-        let is_this = |keys: &&mut Keys| keys.get("StageName").and_then(Node::text) == Some(&stage.name);
-        if let Some(transition) = disabled.iter_mut().find(is_this) {
-            translator.disabled_transition(index, &transition.text("Reason").unwrap_or_default());
+        if let Some(reason) = disabled.get(&stage.name) {
+            translator.disabled_transition(index, reason);
         }
         translator.stage(index, stage)?;
     }
@@ -116,6 +122,7 @@ pub fn pipeline(found: &Found, pipeline: &Pipeline, options: &Options) -> Result
         translator.action(step, &mut action)?;
     }
     translator.unexecuted_change_sets();
+    translator.stages_without_work();
     translator.the_rest(keys);
     Ok(translator.out)
 }

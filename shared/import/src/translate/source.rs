@@ -93,8 +93,13 @@ impl Translator<'_> {
 
     fn source_settings(&mut self, step: StepIx, source: &mut Action, has_triggers: bool) {
         let settings = &mut source.configuration;
-        // towpath both listens and polls.
-        settings.take("PollForSourceChanges");
+        if settings.flag("PollForSourceChanges") == Some(false) && !self.found.has_starter {
+            self.note(
+                "`PollForSourceChanges` was false, and the file shows no event rule or webhook for the pipeline, but \
+                 every push now starts a run; an approval first would hold it"
+                    .to_owned(),
+            );
+        }
         let token = settings.text("OAuthToken").and_then(|token| secret_id(dynamic_reference(&token)?));
         match token.filter(|id| id.starts_with("arn:") || !id.contains(':')) {
             Some(id) => self.out.register.extend(["--token-secret".to_owned(), id]),

@@ -6,7 +6,7 @@
 use towpath_core::kinds::Lambda;
 use towpath_core::state::{ErrorReason, FailReason, WaitReason};
 use towpath_core::task::{Fault, FaultKind, Move, Outputs, Progress, Report, Success, Task};
-use towpath_core::text::{one_line, shorten};
+use towpath_core::text::one_line;
 use towpath_core::time::{Span, Timestamp};
 use towpath_engine::ports::{Host, System};
 
@@ -136,7 +136,7 @@ impl Attempt<'_> {
     }
 
     fn crash(&self, job: &Job, error: &str) -> String {
-        let error = shorten(&job.mask(&shorten(error, 10 * ERROR_CHARS)), ERROR_CHARS);
+        let error = job.excerpt(error, ERROR_CHARS);
         // CodePipeline itself has refused the report, or the function's role may not call it.
         let went_astray = ["JobNotFound", "codepipeline:PutJob"].iter().any(|sign| error.contains(sign));
         if went_astray { format!("{error}; {}", self.advice()) } else { error }

@@ -1,0 +1,105 @@
+//! What a template leaves open must not be decided by the way.
+
+use super::*;
+
+const SHOP: &str = include_str!("shop.yml");
+const ASKS: &str = r#"!And [!Condition IsLive, !Not [!Equals [!Ref Password, ""]]]"#;
+const BUILD: &str = "        - Name: Build\n";
+const STAGES: &str = "      Stages:\n";
+
+/// With the parameter `Env`, declared so, and a condition `Open` that depends on it.
+fn shop(env: &str) -> String {
+    SHOP.replace("Parameters:\n", &format!("Parameters:\n  Env: {{Type: String, {env}}}\n"))
+        .replace("Conditions:\n", "Conditions:\n  Open: !Equals [!Ref Env, dev]\n")
+}
+
+fn with_line(after: &str, line: &str) -> Outcome {
+    let indent = if after == BUILD { 10 } else { 6 };
+    let line = format!("{:indent$}{line}\n", "");
+    let both = if after == BUILD { format!("{after}{line}") } else { format!("{line}{after}") };
+    of_text(&shop("").replace(after, &both), &Options::default())
+}
+
+/// The steps of the stage that is there on this condition.
+fn review(env: &str, condition: &str, options: &Options) -> Vec<String> {
+    let plan = of_text(&shop(env).replace(ASKS, condition), options).plan;
+    plan.steps.iter().filter_map(|step| step.id.strip_prefix("Review.")).map(str::to_owned).collect()
+}
+
+#[test]
+fn different_results_of_one_unknown_are_not_equal() {
+    let pairs = [
+        ("!FindInMap [Sizes, !Ref Env, Tools]", "!FindInMap [Sizes, !Ref Env, Target]"),
+        ("!Select [0, !Split ['-', !Ref Env]]", "!Select [1, !Split ['-', !Ref Env]]"),
+        ("!If [Open, a, b]", "!If [Open, a, c]"),
+        ("!Base64 a", "!Base64 b"),
+    ];
+    for (left, right) in pairs {
+        let equals = |right: &str| review("", &format!("!Equals [{left}, {right}]"), &Options::default());
+        assert_eq!(equals(right), ["undecided", "Ask"], "{left}");
+        assert_eq!(equals(left), ["Ask"], "{left}");
+    }
+}
+
+#[test]
+fn a_region_that_is_looked_up_by_the_pipelines_own_is_not_taken_for_it() {
+    let text = SHOP.replace("!Select [1, !Ref Regions]", "!FindInMap [Sizes, !Ref AWS::Region, Twin]");
+    assert!(of_text(&text, &Options::default()).imported.wanted.contains("AWS::Region"));
+}
+
+#[test]
+fn a_gate_that_may_be_there_or_cannot_be_read_is_a_placeholder() {
+    let rule = "{Name: Check, RuleTypeId: {Provider: LambdaInvoke}, Configuration: {FunctionName: f}}";
+    let cases = [
+        (BUILD, format!("BeforeEntry: {{Conditions: !If [Open, [], [{{Rules: [{rule}]}}]]}}"), "Build.undecided"),
+        (BUILD, format!("BeforeEntry: {{Conditions: [{{Rules: !If [Open, [], [{rule}]]}}]}}"), "Build.undecided"),
+        (BUILD, "BeforeEntry: {Conditions: [!Ref Env]}".to_owned(), "Build.condition"),
+        (STAGES, "DisableInboundStageTransitions: !If [Open, [], [{StageName: Build}]]".to_owned(), "Source.undecided"),
+        (STAGES, "DisableInboundStageTransitions: [{StageName: !Ref Env}]".to_owned(), "Source.transition"),
+        (STAGES, "DisableInboundStageTransitions: [!Ref Env]".to_owned(), "Source.transition"),
+        (STAGES, "DisableInboundStageTransitions: !Ref Env".to_owned(), "Source.transition"),
+    ];
+    for (after, line, id) in cases {
+        let outcome = with_line(after, &line);
+        outcome.assert_lacks(id, "--parameter Env=VALUE");
+        assert!(outcome.imported.wanted.contains("Env"), "{line}");
+    }
+    with_line(STAGES, "DisableInboundStageTransitions: [{StageName: Gone}]")
+        .assert_lacks("Source.transition", "`Gone`");
+}
+
+#[test]
+fn a_given_flag_means_the_templates_in_any_case() {
+    let cases = [
+        ("", "True"),
+        ("", "true"),
+        ("AllowedValues: [True, False]", "'true'"),
+        ("AllowedValues: ['True', 'False']", "'True'"),
+    ];
+    for (env, flag) in cases {
+        let given = |value| review(env, &format!("!Equals [!Ref Env, {flag}]"), &options(&[("Env", value)]));
+        assert_eq!(["True", "true", "TRUE", "False"].map(|value| given(value).len()), [1, 1, 1, 0], "{env} {flag}");
+    }
+}
+
+#[test]
+fn a_value_that_the_stack_hides_is_not_its_default() {
+    let (env, condition) = ("NoEcho: true, Default: test", "!Equals [!Ref Env, live]");
+    let deployed = options(&[("AWS::StackName", "shop")]).parameters;
+    assert_eq!(review(env, condition, &Options::default()), [""; 0]);
+    assert_eq!(review(env, condition, &Options { deployed: deployed.clone(), ..options(&[]) }), ["undecided", "Ask"]);
+    assert_eq!(review(env, condition, &Options { deployed, ..options(&[("Env", "live")]) }), ["Ask"]);
+}
+
+#[test]
+fn a_source_that_nothing_watched_gets_a_note() {
+    let is_noted = |resource: &str| {
+        let notes = of_text(&format!("{SHOP}  Extra: {resource}\n"), &Options::default()).imported.notes;
+        notes.iter().any(|note| note.text.contains("`PollForSourceChanges` was false"))
+    };
+    let rule = "{Type: AWS::Events::Rule, Properties: {State: ENABLED, Targets: [{Arn: !Sub 'arn:${Pipeline}'}]}}";
+    assert!(!is_noted(rule));
+    assert!(!is_noted("{Type: AWS::CodePipeline::Webhook, Properties: {TargetPipeline: !Ref Pipeline}}"));
+    assert!(is_noted(&rule.replace("ENABLED", "DISABLED")));
+    assert!(is_noted(&rule.replace("{Pipeline}", "{Project}")));
+}
