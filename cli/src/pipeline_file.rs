@@ -11,6 +11,7 @@ use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
 use towpath_core::definition::{self, Definition};
+use towpath_core::diagnostic::Diagnostic;
 use towpath_core::limits;
 use towpath_core::plan::Plan;
 
@@ -52,8 +53,23 @@ pub fn check(project: &Project, bytes: &[u8]) -> Result<(Option<Plan>, Findings)
         let tree = tree::Tree::of(project)?;
         named::check(project, &tree, definition, &mut findings);
         scripts::check(&tree, &mut findings);
+        findings.add_to_first(unmatched(definition, &tree));
     }
     Ok((definition.map(|definition| definition.plan), findings))
+}
+
+/// A slip in `paths` would have its stage skipped for ever.
+fn unmatched(definition: &Definition, tree: &tree::Tree) -> Vec<Diagnostic> {
+    const MOST: usize = 20;
+    let patterns: Vec<_> = definition.patterns.iter().map(|(pattern, _)| pattern.clone()).collect();
+    let used = towpath_core::paths::in_use(&patterns, &tree.under("").collect::<Vec<_>>()).unwrap_or_default();
+    let unused = definition.patterns.iter().zip(used).filter(|(_, is_used)| !is_used).take(MOST);
+    let advice = "correct it, or changes to the files that you meant will not be released";
+    unused
+        .map(|((pattern, place), _)| {
+            Diagnostic::warning(*place, format!("{} matches no file", towpath_core::yaml::quote(pattern)), advice)
+        })
+        .collect()
 }
 
 fn parse(project: &Project, bytes: &[u8]) -> (Option<Definition>, Findings) {

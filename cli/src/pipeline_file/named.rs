@@ -37,7 +37,7 @@ struct Checker<'a> {
 pub fn check(
     project: &Project,
     tree: &Tree,
-    Definition { plan, files, is_imported }: &Definition,
+    Definition { plan, files, is_imported, .. }: &Definition,
     findings: &mut Findings,
 ) {
     let appspecs = bundle::appspecs(tree);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use globset::{GlobBuilder, GlobSetBuilder};
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use sha2::{Digest, Sha256};
 
 use crate::plan::{Lane, Plan};
@@ -19,16 +19,31 @@ pub fn verdicts(patterns: &[String], paths: &[String]) -> Result<Vec<Option<bool
     // A list that begins with `!` takes away from everything.
     let mut verdicts = vec![patterns.first().is_some_and(excludes).then_some(true); paths.len()];
     for alike in patterns.chunk_by(|a, b| excludes(a) == excludes(b)).flat_map(|run| run.chunks(GLOBS_A_SET)) {
-        let mut set = GlobSetBuilder::new();
-        for pattern in alike.iter().map(|pattern| pattern.strip_prefix('!').unwrap_or(pattern)) {
-            for glob in [pattern, &format!("{pattern}/**")] {
-                set.add(GlobBuilder::new(glob).literal_separator(true).build()?);
-            }
-        }
-        let (set, verdict) = (set.build()?, Some(!excludes(&alike[0])));
+        let (set, verdict) = (compile(alike)?, Some(!excludes(&alike[0])));
         paths.iter().zip(&mut verdicts).filter(|(path, _)| set.is_match(path)).for_each(|(_, old)| *old = verdict);
     }
     Ok(verdicts)
+}
+
+/// For each pattern, whether it matches any of the paths.
+pub fn in_use(patterns: &[String], paths: &[&str]) -> Result<Vec<bool>, globset::Error> {
+    let mut used = vec![false; patterns.len()];
+    for (some, used) in patterns.chunks(GLOBS_A_SET).zip(used.chunks_mut(GLOBS_A_SET)) {
+        let set = compile(some)?;
+        paths.iter().flat_map(|path| set.matches(path)).for_each(|glob| used[glob / 2] = true);
+    }
+    Ok(used)
+}
+
+/// Two globs for each pattern: itself, and what is in a folder that it matches.
+fn compile(patterns: &[String]) -> Result<GlobSet, globset::Error> {
+    let mut set = GlobSetBuilder::new();
+    for pattern in patterns.iter().map(|pattern| pattern.strip_prefix('!').unwrap_or(pattern)) {
+        for glob in [pattern, &format!("{pattern}/**")] {
+            set.add(GlobBuilder::new(glob).literal_separator(true).build()?);
+        }
+    }
+    set.build()
 }
 
 /// A source's files and links, without its folders.

@@ -149,3 +149,11 @@ fn the_reference_pages_example_is_a_sound_file() {
     let example = page.split("```").nth(1).unwrap().trim_start_matches("yaml");
     assert_eq!(Project::with(example).towpath(&["graph"]).exits(0).stderr, "");
 }
+
+#[test]
+fn a_pattern_under_paths_that_matches_no_file_is_a_warning() {
+    let project = pipeline("stages:\n  a:\n    paths: [web, wbe, '!gone']\n    steps: [run: x]\n");
+    project.write("web/index.html", "");
+    let found = project.towpath(&["check", "--json"]).exits(0).json()["diagnostics"].clone();
+    assert_eq!((found.as_array().unwrap().len(), &found[0]["cause"]), (1, &json!("`wbe` matches no file")));
+}

@@ -143,3 +143,18 @@ fn a_slip_a_stranger_and_a_lane_under_a_wider_freeze_are_refused() {
     assert!(matches!(world.request(stranger.unfreeze(&world.name, &whole)), Err(ApiError::Forbidden(_))));
     assert!(matches!(world.request(stranger.rollback(&world.name, &back)), Err(ApiError::Forbidden(_))));
 }
+
+#[test]
+fn renaming_a_frozen_stage_does_not_get_past_its_freeze() {
+    let file = |name| format!("stages: {{build: {{steps: [run: ok]}}, {name}: {{steps: [run: ok]}}}}");
+    let mut world = World::new(&file("prod"));
+    world.push("first");
+    world.freeze(Some("prod"));
+    world.edit_pipeline(&file("production")).push("rename");
+    world.expect(2, "waiting", &[("build.run", "succeeded"), ("production.run", FROZEN)]);
+    world.unfreeze(None).unwrap();
+    world.expect(2, "succeeded", &[]);
+    let unfroze =
+        world.audit(Default::default()).into_iter().find(|it| it.action == towpath_engine::api::Deed::Unfroze);
+    assert_eq!(unfroze.unwrap().target.as_deref(), Some("prod"));
+}

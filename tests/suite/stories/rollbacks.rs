@@ -350,3 +350,11 @@ fn a_frozen_run_that_is_approved_beside_its_deployment_does_not_keep_the_lane_fr
     world.roll_back("a", None).unwrap();
     assert_eq!(world.runs_of("a.run"), [1, 2, 4]);
 }
+
+#[test]
+fn it_says_when_a_lane_that_it_leaves_has_the_same_commit_and_when_there_is_no_such_run() {
+    let world = fleet("tolerate: 0");
+    world.finish(world.start(&["prod.e1"], &[]), "prod.e1.run");
+    assert!(matches!(world.roll_back("prod", Some(9)), Err(ApiError::NotFound(why)) if why.contains("has no run 9")));
+    assert!(world.roll_back("prod", None).unwrap().left[0].contains("the same commit"));
+}

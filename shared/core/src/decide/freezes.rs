@@ -89,6 +89,15 @@ pub fn unfreeze(draft: &mut Draft, request: &Request) -> Result<Thawed, Refusal>
     }
     let why = tidy_reason(request.reason).map(|reason| format!(": {reason}")).unwrap_or_default();
     let remaining = freezes.list.clone();
+    let names: Vec<_> = lifted.iter().map(|freeze| freeze.lane.as_deref()).collect::<Option<_>>().unwrap_or_default();
+    let names = some_of(&names, MOST_FREEZES);
+    // The record tells what was lifted, which may be less than what was named.
+    let request = &Request {
+        lane: Some(names.as_str()).filter(|names| !names.is_empty()),
+        accounts: request.accounts.clone(),
+        ..*request
+    };
+    let what = request.lane.unwrap_or(request.pipeline);
     store(draft, request, freezes, Deed::Unfroze, &format!("{} unfroze {what}{why}", tidy_name(request.caller)));
     Ok(Thawed { lifted, remaining })
 }

@@ -1,8 +1,8 @@
 //! Windows and freezes: what keeps a lane from beginning, or from going on after an approval.
 
 use super::run::Run;
-use crate::plan::LaneIx;
-use crate::record::{LaneWork, Override, Wait, Work, keys};
+use crate::plan::{Concurrency, LaneIx};
+use crate::record::{Freeze, Freezes, LaneWork, Override, Wait, Work, keys};
 use crate::state::WaitReason;
 use crate::time::{Span, Timestamp};
 use crate::wake::Wake;
@@ -27,7 +27,9 @@ impl Run<'_, '_> {
     fn holds(&mut self, lane: LaneIx) -> Vec<Hold> {
         let freezes = self.draft.get(&keys::freezes(&self.head.run.pipeline)).unwrap_or_default();
         let hold = |reason, message, until| Hold { wait: Wait { reason, ahead: None, message }, until };
-        let frozen = freezes.over(&self.plan.lanes[lane].id).map(|it| hold(WaitReason::Frozen, it.describe(), None));
+        let frozen = freezes.over(&self.plan.lanes[lane].id).map(Freeze::describe);
+        let frozen =
+            frozen.or_else(|| self.may_be_renamed(lane, &freezes)).map(|why| hold(WaitReason::Frozen, why, None));
         let stage = self.plan.stage_of(lane);
         let closed = stage.window.as_ref().and_then(|window| {
             let opens = window.closed_until(self.draft.now)?;
@@ -35,6 +37,17 @@ impl Run<'_, '_> {
             Some(hold(WaitReason::Window, message, Some(opens)))
         });
         frozen.into_iter().chain(closed).collect()
+    }
+
+    /// A freeze on something that has left the file holds the lanes that are new, or a rename would lift it.
+    fn may_be_renamed(&mut self, lane: LaneIx, freezes: &Freezes) -> Option<String> {
+        let is_known =
+            |name: &str| self.plan.lane_named(name).is_some() || self.plan.stages.iter().any(|it| it.name == name);
+        let stray = freezes.list.iter().find(|freeze| !freeze.lane.as_deref().is_none_or(is_known))?;
+        let id = &self.plan.lanes[lane].id;
+        let is_new = self.concurrency(lane) != Concurrency::Parallel
+            && self.draft.peek(&keys::lane(&self.head.run.pipeline, id)).is_none_or(|record| record.mark == 0);
+        is_new.then(|| format!("{id} is new, and may be a frozen lane under another name: {}", stray.describe()))
     }
 
     pub(super) fn hold(&mut self, lane: LaneIx) -> Option<Hold> {

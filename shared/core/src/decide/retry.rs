@@ -9,6 +9,7 @@ use crate::approval::Caller;
 use crate::audit::{AuditEntry, Deed};
 use crate::plan::{Concurrency, LaneIx};
 use crate::record::{HistoryEntry, IndexSet, StepRecord, Work, is_within, keys};
+use crate::registration::short_revision;
 use crate::state::{RunState, SkipReason, StepState};
 use crate::task::RunId;
 use crate::text::some_of;
@@ -57,8 +58,10 @@ pub fn retry(
         }
     }
     if chosen.is_empty() {
-        let why = some_of(&retried.left, 5);
-        return Err(Refusal::TooLate(format!("{why}; `towpath start --revision` releases this commit as a new run")));
+        let (why, revision) = (some_of(&retried.left, 5), short_revision(&run.head.commit.revision));
+        return Err(Refusal::TooLate(format!(
+            "{why}; `towpath start --revision {revision}` releases this commit as a new run"
+        )));
     }
     run.reopen(chosen, target, caller, &retried.steps);
     Ok(retried)

@@ -17,6 +17,7 @@ use crate::text::some_of;
 
 /// One commit makes them all, or none.
 const MOST_RUNS: usize = 15;
+const LEFT_TOLD: usize = 5;
 const MOST_WARNINGS: usize = 20;
 
 pub struct Request<'a> {
@@ -54,6 +55,10 @@ pub fn roll_back(draft: &mut Draft, request: &Request) -> Result<RolledBack, Ref
     let freezes::Request { pipeline, caller, reason, .. } = request.freeze;
     may_operate(draft, pipeline, caller)?;
     freezes::check_room(draft, &request.freeze)?;
+    if let Some(number) = request.to {
+        let run = RunId { pipeline: pipeline.into(), number };
+        draft.peek(&keys::head(&run)).ok_or_else(|| create::missing_run(draft, &run))?;
+    }
     // A stage has more lanes than a commit has conditions. Each is judged again when the rollback takes it.
     let records: Vec<_> = request.lanes.iter().map(|id| draft.peek(&keys::lane(pipeline, id))).collect();
     let undoes = records.iter().flatten().filter_map(|record| Some(record.present()?.run)).max().unwrap_or(0);
@@ -66,7 +71,12 @@ pub fn roll_back(draft: &mut Draft, request: &Request) -> Result<RolledBack, Ref
     }
     let unchanged = |why: String| Refusal::TooLate(format!("{why}; nothing was changed"));
     if targets.is_empty() {
-        return Err(unchanged(some_of(&left, 5)));
+        let more = left
+            .len()
+            .checked_sub(LEFT_TOLD)
+            .filter(|&more| more > 0)
+            .map(|more| format!("{more} more lanes cannot go back"));
+        return Err(unchanged(left.into_iter().take(LEFT_TOLD).chain(more).collect::<Vec<_>>().join("; ")));
     } else if targets.len() > MOST_RUNS {
         return Err(unchanged(format!(
             "its lanes would go back to {} different runs, so name single lanes",
@@ -95,7 +105,13 @@ fn choose(draft: &mut Draft, request: &Request, id: &str, record: &LaneRecord, n
     let Some(to) = request.to else {
         // A release that stopped half way through a stage must not take the other lanes back too.
         if present.run < newest {
-            return Err(format!("{id} has run {}, not run {newest}", present.run));
+            let pipeline = request.freeze.pipeline;
+            let [own, undone] = [present.run, newest].map(|number| {
+                draft.peek(&keys::head(&RunId { pipeline: pipeline.into(), number })).map(|head| head.commit.revision)
+            });
+            let alike =
+                if own == undone { ", though that is the same commit, so name the lane or give `--to`" } else { "" };
+            return Err(format!("{id} has run {}, not run {newest}{alike}", present.run));
         }
         let before = record.success_before().map(|success| success.run);
         return before.ok_or_else(|| format!("{id} has no success before run {} to go back to", present.run));
@@ -103,7 +119,8 @@ fn choose(draft: &mut Draft, request: &Request, id: &str, record: &LaneRecord, n
     let run = RunId { pipeline: request.freeze.pipeline.into(), number: to };
     let to = draft.peek(&keys::lane_progress(&run, id)).and_then(|progress| progress.current_from).unwrap_or(to);
     if present.whole && present.run == to {
-        return Err(format!("{id} already has run {to}"));
+        let how = if to == run.number { String::new() } else { format!(", which run {} left unchanged", run.number) };
+        return Err(format!("{id} already has run {to}{how}"));
     } else if record.successes().any(|success| success.run == to) {
         return Ok(to);
     }

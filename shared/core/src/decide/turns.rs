@@ -110,7 +110,8 @@ impl Run<'_, '_> {
             Some(rollback) => rollback.overtaker(record),
             None if record.mark > me && record.holder != Some(me) => Some(record.mark),
             None if record.undone >= me || is_stage_undone => {
-                return Some(format!("{} has been rolled back since", self.plan.stage_of(lane).name));
+                let what = if is_stage_undone { &self.plan.stage_of(lane).name } else { &self.plan.lanes[lane].id };
+                return Some(format!("{what} has been rolled back since"));
             }
             None => None,
         };

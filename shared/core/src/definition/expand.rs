@@ -38,7 +38,7 @@ pub(super) fn plan(
         lane_needs.push(needs.unwrap_or_default());
         for (index, spec) in range.clone().zip(&specs[*stage].steps.list) {
             if !scope.faults.afford(STEP_BYTES + spec.settings.bytes + spec.needs.len() * NEED_BYTES, spec.place) {
-                return Definition { plan: Plan::default(), files, is_imported: false };
+                return Definition { plan: Plan::default(), files, is_imported: false, patterns: Vec::new() };
             }
             scope.step = index;
             steps.push(step(spec, &mut scope, &mut files));
@@ -49,7 +49,7 @@ pub(super) fn plan(
     note_used_artifacts(&mut plan.steps);
     note_named_files(&mut plan, specs, &files);
     order::prove(&plan, specs, &reads, is_ordered, faults);
-    Definition { plan, files, is_imported: false }
+    Definition { plan, files, is_imported: false, patterns: Vec::new() }
 }
 
 fn lay_out(spec: &StageSpec, plan: &mut Plan) {

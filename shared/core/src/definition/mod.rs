@@ -38,6 +38,8 @@ pub struct Definition {
     pub files: Vec<NamedFile>,
     /// The file has `imported-from`, so it may not have reached its source yet.
     pub is_imported: bool,
+    /// The patterns under `paths`, without those that exclude.
+    pub patterns: Vec<(String, Place)>,
 }
 
 /// A file that a step will read from its input.
@@ -84,7 +86,8 @@ pub fn parse(bytes: &[u8]) -> Checked<Definition> {
     }
     let definition = expand::plan(name.unwrap_or_default(), environments.into_list(), &stages, &mut faults);
     let origin = root.get("imported-from").and_then(|node| values::text(node, "imported-from", &mut faults));
-    faults.finish(Definition { is_imported: origin.is_some(), ..definition })
+    let patterns = if faults.has_errors() { Vec::new() } else { pace::included(root, &mut faults) };
+    faults.finish(Definition { is_imported: origin.is_some(), patterns, ..definition })
 }
 
 /// Listing the keys that some other kind of file has wrong would help nobody.

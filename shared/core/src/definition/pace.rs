@@ -4,6 +4,7 @@ use super::faults::Faults;
 use super::keys::{self, Keys};
 use super::steps::Steps;
 use super::{expression, values};
+use crate::diagnostic::Place;
 use crate::kinds;
 use crate::plan::window::{DAYS, MINUTES_A_DAY};
 use crate::plan::{Concurrency, Window};
@@ -64,6 +65,18 @@ pub(super) fn paths(node: &Node, faults: &mut Faults) -> Vec<String> {
         return Vec::new();
     }
     values::items(node).iter().filter_map(|item| pattern(item, faults)).collect()
+}
+
+/// Every pattern of the file that includes something, with its place.
+pub(super) fn included(root: &Node, faults: &mut Faults) -> Vec<(String, Place)> {
+    let stages = root.get("stages").and_then(Node::map).unwrap_or_default().iter().map(|stage| &stage.value);
+    let items = stages
+        .chain([root])
+        .filter_map(|node| node.get("paths"))
+        .filter(|node| !node.is_null())
+        .flat_map(values::items);
+    let patterns = items.filter_map(|item| Some((pattern(item, faults)?, item.place)));
+    patterns.filter(|(pattern, _)| !pattern.starts_with('!')).collect()
 }
 
 /// Without the `./` and the slashes that people put at either end.
