@@ -6,6 +6,7 @@ use towpath_core::state::ErrorReason;
 use towpath_core::task::{Artifact, Child, Fault};
 use towpath_engine::Release;
 use towpath_engine::api::CancelMode;
+use towpath_engine::ports::Wake;
 
 use crate::world::World;
 
@@ -103,4 +104,16 @@ fn a_retry_runs_the_failed_child_and_its_dependents_but_not_those_that_succeeded
     world.finish(1, "a.app.db");
     world.expect(1, "succeeded", &[("a.app", "succeeded"), ("a.smoke", "succeeded")]);
     assert_eq!(["a.app.net", "a.app.dns", "a.app.db"].map(|child| world.operations(child).len()), [1, 1, 2]);
+}
+
+#[test]
+fn a_child_that_succeeded_before_a_retry_says_so_though_the_retry_is_cancelled() {
+    let world = World::new("stages: {a: {steps: [cdk: {}]}}");
+    world.fake().service.stacks = vec![child("net", &[], "ok"), child("db", &[], "fail")];
+    let run = world.id(world.push("first"));
+    world.block_on(world.api().retry(&run, None)).unwrap();
+    world.block_on(world.engine.handle(Wake::Run { run: run.clone() })).unwrap();
+    world.block_on(world.api().cancel(&run, CancelMode::Drain)).unwrap();
+    world.wake(Wake::Step { run, step: "a.cdk".into(), due: None });
+    world.expect(1, "cancelled", &[("a.cdk.net", "succeeded"), ("a.cdk.db", "cancelled")]);
 }

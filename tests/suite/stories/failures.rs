@@ -142,3 +142,14 @@ fn an_approval_that_fails_without_being_asked_is_never_tolerated() {
     world.push("first");
     world.expect(1, "failed", &[("gate.e1.approval", "failed: CommandFailed"), ("prod.run", UPSTREAM)]);
 }
+
+#[test]
+fn a_tolerated_failure_fails_the_run_if_it_keeps_another_environment_from_its_release() {
+    let world = World::new(
+        "environments: {e1: {}, e2: {}}\nstages: {a: {each: ['*'], tolerate: 1, steps: [run: slow]}, \
+         b: {each: ['*'], needs: [a.e1], steps: [run: ok]}}",
+    );
+    world.fail(world.push("first"), "a.e1.run");
+    world.finish(1, "a.e2.run");
+    world.expect(1, "failed", &[("b.e2.run", "skipped: UpstreamFailed")]);
+}

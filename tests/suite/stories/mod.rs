@@ -6,6 +6,7 @@ mod audit;
 mod baking;
 mod cancelling;
 mod children;
+mod commits;
 mod cost;
 mod crowds;
 mod edits;

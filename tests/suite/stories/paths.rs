@@ -239,3 +239,18 @@ fn a_second_pass_ignores_paths_up_to_the_self_update_and_not_after_it() {
     world.expect(2, "succeeded", &[("synth.run", "succeeded"), ("ship.run", UNCHANGED)]);
     assert_eq!((world.status(2).summary.restarts, world.runs_of("synth.run")), (1, vec![1, 2]));
 }
+
+#[test]
+fn another_lanes_output_and_a_steps_own_env_are_changes_too() {
+    let file = |tag: &str, mode: &str| {
+        format!(
+            "stages: {{build: {{steps: [run: TAG={tag}]}}, \
+             ship: {{paths: [], steps: [{{run: ok, env: {{TAG: '${{{{ outputs.build.run.TAG }}}}', MODE: {mode}}}}}]}}}}"
+        )
+    };
+    let mut world = World::new(&file("one", "calm"));
+    for (tag, mode) in [("one", "calm"), ("one", "calm"), ("two", "calm"), ("two", "loud")] {
+        world.edit_pipeline(&file(tag, mode)).push("a change");
+    }
+    assert_eq!(world.runs_of("ship.run"), [1, 3, 4]);
+}

@@ -91,3 +91,14 @@ fn held_lanes_are_freed_by_a_failure_and_yielded_at_an_approval() {
     world.push("third");
     assert_eq!(world.runs_of("synth.run"), [1, 2, 3]);
 }
+
+#[test]
+fn a_held_lane_goes_to_a_run_that_already_waits_once_its_holder_comes_to_rest() {
+    let world = World::new(
+        "stages: {a: {steps: [run: ok]}, b: {steps: [run: slow, approval: {}, {name: update, self-update: true, run: ok}]}}",
+    );
+    world.push("first");
+    world.expect(world.push("second"), "waiting", &[("a.run", "waiting: Turn")]);
+    world.finish(1, "b.run");
+    assert_eq!(world.runs_of("a.run"), [1, 2]);
+}

@@ -9,6 +9,7 @@ use crate::state::{SkipReason, StepState, WaitReason};
 use crate::time::Span;
 
 const EARLY_CLAIM: Span = Span::minutes(1);
+const DONE_BEFORE: &str = "it succeeded before the retry";
 
 impl Run<'_, '_> {
     /// For a pending step whose needs have all let it go on.
@@ -21,7 +22,7 @@ impl Run<'_, '_> {
             return self.end_step(step, state, message);
         }
         if step.done_before {
-            return self.end_step(step, StepState::Succeeded, "it succeeded before the retry");
+            return self.end_step(step, StepState::Succeeded, DONE_BEFORE);
         } else if step.at.child.is_some() {
             return self.start_step(step);
         }
@@ -113,6 +114,9 @@ impl Run<'_, '_> {
         if state == StepState::Skipped(SkipReason::Unchanged) {
             self.reuse(&mut step);
         }
+        // Such a child is deployed, whatever has become of its lane since.
+        let (state, message) =
+            if step.done_before { (StepState::Succeeded, DONE_BEFORE.to_owned()) } else { (state, message.into()) };
         step.set_state(state, message, self.draft.now);
         self.settle(step);
     }

@@ -1,0 +1,44 @@
+//! What keeps rival drivers apart: a commit's conditions, and the lease.
+
+use towpath_core::decide::{Draft, Snapshot, decide};
+use towpath_core::record::{Head, Lease, PipelineRecord, decode, encode, keys};
+use towpath_core::time::Span;
+use towpath_engine::ports::{Action, Expect, Stamp, Transaction, Write};
+
+use crate::world::World;
+use crate::world::fakes::DAWN;
+
+#[test]
+fn a_commit_depends_on_what_its_rule_relied_on_and_a_rule_that_changes_nothing_commits_nothing() {
+    let (freezes, pipeline) = (keys::freezes("shop"), keys::pipeline("shop"));
+    let mut snapshot = Snapshot::default();
+    snapshot.records.extend([(freezes.key.clone(), None), (pipeline.key.clone(), None)]);
+    let writes = |changes: bool| {
+        let rule = |draft: &mut Draft| {
+            draft.get(&freezes);
+            if changes {
+                draft.put(&pipeline, &PipelineRecord::default());
+            }
+        };
+        decide(&snapshot, DAWN, rule).unwrap().writes
+    };
+    assert!(writes(true).contains(&Write { key: freezes.key.clone(), expect: Expect::Absent, action: Action::Check }));
+    assert_eq!(writes(false), []);
+}
+
+#[test]
+fn a_dead_drivers_lease_keeps_others_off_its_run_until_it_runs_out() {
+    let world = World::new("stages: {a: {steps: [{name: x, run: slow}, {name: y, run: ok}]}}");
+    let (key, store) = (keys::head(&world.id(world.push("first"))).key, &world.engine.ports().store);
+    let stored = world.block_on(store.get(std::slice::from_ref(&key))).unwrap().remove(0).unwrap();
+    let lease = Some(Lease { holder: 1, until: DAWN + Span::seconds(15) });
+    let head = Head { lease, ..decode(&key, stored.body.as_bytes()).unwrap() };
+    let writes = vec![Write { key, expect: Expect::Anything, action: Action::Put(encode(&head)) }];
+    world.block_on(store.commit(&Transaction { stamp: Stamp(1), writes })).unwrap();
+    world.finish(1, "a.x");
+    world.sweep();
+    world.advance(Span::seconds(14));
+    assert!(world.operations("a.y").is_empty());
+    world.advance(Span::seconds(1));
+    world.expect(1, "succeeded", &[]);
+}
