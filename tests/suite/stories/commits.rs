@@ -1,8 +1,9 @@
-//! What keeps rival drivers apart: a commit's conditions, and the lease.
+//! What keeps rivals apart: what a commit holds and depends on, and the lease.
 
 use towpath_core::decide::{Draft, Snapshot, decide};
 use towpath_core::record::{Head, Lease, PipelineRecord, decode, encode, keys};
 use towpath_core::time::Span;
+use towpath_engine::api::{ApiError, Ballot, Verdict};
 use towpath_engine::ports::{Action, Expect, Stamp, Transaction, Write};
 
 use crate::world::World;
@@ -41,4 +42,16 @@ fn a_dead_drivers_lease_keeps_others_off_its_run_until_it_runs_out() {
     assert!(world.operations("a.y").is_empty());
     world.advance(Span::seconds(1));
     world.expect(1, "succeeded", &[]);
+}
+
+#[test]
+fn approving_a_run_closes_an_older_ones_approval_before_either_driver_has_woken() {
+    let world = World::new("stages: {ship: {steps: [approval: {}, run: ok]}}");
+    world.push("first");
+    world.push("second");
+    let ballot = Ballot { target: None, verdict: Verdict::Approve, comment: None };
+    world.block_on(world.api().decide(&world.id(2), &ballot)).unwrap();
+    let late = world.request(world.api().decide(&world.id(1), &ballot));
+    assert_eq!(late, Err(ApiError::Refused("ship.approval was superseded by a newer run".into())));
+    assert_eq!(world.runs_of("ship.run"), [2]);
 }

@@ -219,3 +219,14 @@ fn what_a_laptop_did_on_aws_is_never_carried_on_or_skipped_for_what_it_only_play
     world.finish(3, "a.run");
     world.expect(3, "error", &[("a.z", "error: NeedsRepair")]);
 }
+
+#[test]
+fn a_lane_whose_retry_only_asks_again_is_a_success_to_go_back_to() {
+    let world = World::new("stages: {ship: {steps: [run: ok, approval: {}]}}");
+    let someone = Caller::Local("someone".into());
+    world.decide(someone, world.push("first"), None, Verdict::Reject).unwrap();
+    world.retry(1, None).unwrap();
+    world.approve(1, "ship");
+    world.approve(world.push("second"), "ship");
+    assert_eq!(world.roll_back("ship", None).unwrap().runs[0].to, 1);
+}
