@@ -1,5 +1,6 @@
 //! The release that is interrupted, and what its steps must have recorded by the end.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
 use std::process::Command;
@@ -84,7 +85,8 @@ pub struct Repeats {
 impl Release {
     pub fn new() -> Release {
         let mark = |what| format!(r#"echo "{what} $TOWPATH_STEP" >> "$SCRATCH/marks""#);
-        let marked = |text: &str| text.replace("@BEGIN@", &mark("begin")).replace("@END@", &mark("end"));
+        let begin = format!(r#"echo "$TOWPATH_STEP $LIFE" >> "$SCRATCH/starters"; {}"#, mark("begin"));
+        let marked = |text: &str| text.replace("@BEGIN@", &begin).replace("@END@", &mark("end"));
         let project = Project::with(&marked(FILE));
         project.write("buildspec.yml", marked(BUILDSPEC));
         project.write("appspec.yml", APPSPEC);
@@ -97,6 +99,8 @@ impl Release {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.project.command(args);
         command.env("TMPDIR", self.project.folder().join("work"));
+        // A shell may write its first mark after its towpath has died, so the order of marks cannot say whose it is.
+        command.env("LIFE", self.marks().iter().filter(|mark| *mark == INTERRUPTION).count().to_string());
         command
     }
 
@@ -140,6 +144,12 @@ impl Release {
         let places = |what: &str, step: &str| {
             Vec::from_iter((0..marks.len()).filter(|&place| marks[place] == format!("{what} {step}")))
         };
+        let starters = self.project.marks("starters");
+        assert_eq!(
+            BTreeSet::from_iter(&starters).len(),
+            starters.len(),
+            "one process began a step twice: {starters:#?}"
+        );
         let mut floor = 0;
         for steps in ORDER {
             let mut last_end = 0;
@@ -149,7 +159,6 @@ impl Release {
                 assert!(ends.last() > begins.last(), "{step} did not get to its end: {marks:#?}");
                 for pair in begins.windows(2) {
                     let between = &marks[pair[0]..pair[1]];
-                    assert!(between.iter().any(|mark| mark == INTERRUPTION), "{step} ran twice: {marks:#?}");
                     if between.contains(&format!("end {step}")) {
                         assert!(ENDED_BY_TOWPATH.contains(step), "{step} had finished, and ran again: {marks:#?}");
                         repeats.before_towpath_had_ended_them += 1;
