@@ -153,3 +153,14 @@ fn a_tolerated_failure_fails_the_run_if_it_keeps_another_environment_from_its_re
     world.finish(1, "a.e2.run");
     world.expect(1, "failed", &[("b.e2.run", "skipped: UpstreamFailed")]);
 }
+
+#[test]
+fn a_tolerated_failure_excuses_no_lane_of_another_environment_further_down() {
+    let world = World::new(
+        "environments: {e1: {}, e2: {}}\nstages: {a: {each: ['*'], tolerate: 1, steps: [run: slow]}, \
+         b: {each: ['*'], needs: ['a.${{ environment.name }}'], steps: [run: ok]}, c: {needs: [b.e2], steps: [run: ok]}}",
+    );
+    world.finish(world.push("first"), "a.e1.run");
+    world.fail(1, "a.e2.run");
+    world.expect(1, "failed", &[("b.e1.run", "succeeded"), ("c.run", "skipped: UpstreamFailed")]);
+}

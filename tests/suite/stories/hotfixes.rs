@@ -97,3 +97,21 @@ fn neither_an_overridden_bake_nor_a_rollback_bakes_and_the_next_commit_does() {
     world.unfreeze(None).unwrap();
     world.expect(world.push("docs"), "running", &[("a.bake", "running")]);
 }
+
+#[test]
+fn a_stage_of_approvals_has_last_got_the_newest_run_that_was_approved_there() {
+    let world = World::new(
+        "stages: {a: {steps: [run: ok]}, b: {needs: [], steps: [approval: {}, {if: false, run: ok}]}, gate: {needs: [], steps: [approval: {}]}}",
+    );
+    let last_got = || {
+        let lanes = world.block_on(world.api().whereabouts(&world.name)).unwrap().lanes;
+        Vec::from_iter(lanes.into_iter().map(|lane| lane.record.last_success.map(|last| last.run)))
+    };
+    for run in [1, 2] {
+        world.approve(world.push("next"), "gate");
+        world.approve(run, "b");
+        assert_eq!(last_got(), [Some(run), None, Some(run)]);
+    }
+    world.start(&["a"], &[]);
+    assert_eq!(last_got(), [Some(3), None, Some(2)]);
+}

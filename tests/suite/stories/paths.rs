@@ -254,3 +254,18 @@ fn another_lanes_output_and_a_steps_own_env_are_changes_too() {
     }
     assert_eq!(world.runs_of("ship.run"), [1, 3, 4]);
 }
+
+#[test]
+fn which_step_of_its_own_lane_a_step_reads_from_counts() {
+    let file = |input: &str, key: &str| {
+        format!(
+            "stages: {{a: {{paths: [], steps: [{{name: x, run: K=1 L=2, artifacts: [x]}}, {{name: y, run: ok, artifacts: [y]}}, \
+             {{input: {input}, env: {{V: '${{{{ outputs.a.x.{key} }}}}'}}, run: ok}}]}}}}"
+        )
+    };
+    let mut world = World::new(&file("x", "K"));
+    for (input, key) in [("x", "K"), ("x", "K"), ("y", "K"), ("y", "L")] {
+        world.edit_pipeline(&file(input, key)).push("next");
+    }
+    assert_eq!(world.runs_of("a.run"), [1, 3, 4]);
+}
