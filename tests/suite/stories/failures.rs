@@ -164,3 +164,13 @@ fn a_tolerated_failure_excuses_no_lane_of_another_environment_further_down() {
     world.fail(1, "a.e2.run");
     world.expect(1, "failed", &[("b.e1.run", "succeeded"), ("c.run", "skipped: UpstreamFailed")]);
 }
+
+#[test]
+fn an_alarm_is_never_tolerated() {
+    use towpath_core::{state::FailReason, task::Fault};
+    let world = World::new(
+        "environments: {e1: {}, e2: {}}\nstages: {a: {each: ['*'], tolerate: 1, steps: [run: ok]}, b: {steps: [run: ok]}}",
+    );
+    world.fake().service.unprepared.insert("a.e2.run".into(), Fault::failed(FailReason::Alarm, "5xx"));
+    world.expect(world.push("first"), "failed", &[("a.e1.run", "succeeded"), ("b.run", "skipped: UpstreamFailed")]);
+}

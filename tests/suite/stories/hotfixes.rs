@@ -115,3 +115,13 @@ fn a_stage_of_approvals_has_last_got_the_newest_run_that_was_approved_there() {
     world.start(&["a"], &[]);
     assert_eq!(last_got(), [Some(3), None, Some(2)]);
 }
+
+#[test]
+fn an_override_that_passes_no_hold_jumps_no_queue() {
+    let world = World::new("stages: {a: {concurrency: queue, steps: [run: slow]}}");
+    world.push("first");
+    world.push("second");
+    world.start(&[], &[Override::Freeze, Override::Bake]);
+    (1..=3).for_each(|run| world.finish(run, "a.run"));
+    assert_eq!(world.runs_of("a.run"), [1, 2, 3]);
+}

@@ -269,3 +269,15 @@ fn which_step_of_its_own_lane_a_step_reads_from_counts() {
     }
     assert_eq!(world.runs_of("a.run"), [1, 3, 4]);
 }
+
+#[test]
+fn in_a_queue_a_revert_is_judged_only_after_the_older_run_has_had_its_turn() {
+    let mut world = World::new(
+        "stages: {test: {concurrency: parallel, steps: [run: slow]}, web: {concurrency: queue, paths: [web], steps: [run: ok]}}",
+    );
+    for content in ["one", "two", "one"] {
+        world.edit("web/a", content).push("next");
+    }
+    [1, 3, 2].into_iter().for_each(|run| world.finish(run, "test.run"));
+    assert_eq!(world.runs_of("web.run"), [1, 2, 3]);
+}

@@ -230,3 +230,21 @@ fn a_lane_whose_retry_only_asks_again_is_a_success_to_go_back_to() {
     world.approve(world.push("second"), "ship");
     assert_eq!(world.roll_back("ship", None).unwrap().runs[0].to, 1);
 }
+
+#[test]
+fn a_need_that_had_ended_before_a_retry_does_not_count_twice() {
+    let world = World::new(
+        "environments: {e: {}}\nstages: {a: {each: [e], steps: [{name: bad, run: slow}, {name: x, needs: [], run: ok}, \
+         {name: y, needs: [], run: slow}, {name: z, needs: [x, y], run: ok}]}, b: {each: [e], needs: [], steps: [run: ok]}, \
+         c: {needs: [a.e, b.e], steps: [run: ok]}}",
+    );
+    world.fail(world.push("first"), "a.e.bad");
+    world.freeze(None);
+    world.retry(1, None).unwrap();
+    world.expect(1, "partially_running", &[("a.e.bad", "waiting: Frozen"), ("a.e.z", "pending")]);
+    world.unfreeze(None).unwrap();
+    world.expect(1, "running", &[("a.e.bad", "running"), ("c.run", "pending")]);
+    world.finish(1, "a.e.bad");
+    world.finish(1, "a.e.y");
+    world.expect(1, "succeeded", &[("c.run", "succeeded")]);
+}
