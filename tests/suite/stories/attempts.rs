@@ -204,3 +204,35 @@ fn an_output_that_was_masked_gets_a_warning() {
     let [warning] = &world.status(1).warnings[..] else { panic!() };
     assert!(warning.starts_with("a.run: its output URL holds `***`"), "{warning}");
 }
+
+#[test]
+fn a_search_that_was_made_too_early_ends_no_attempt_however_late_it_is_reported() {
+    use towpath_core::decide::look::{self, Answer, Look};
+    use towpath_core::decide::{Draft, Snapshot, Undecided, decide};
+    use towpath_core::task::{Progress, Report};
+
+    let world = one_step("");
+    world.fake().service.refused.insert("a.run".into(), Fault::unreachable("no answer"));
+    world.push("first");
+    let (run, now) = (world.id(1), world.fake().now);
+    let plan = towpath_core::definition::parse(world.files["towpath.yml"].1.as_bytes()).unwrap().0.plan;
+    let plan = std::sync::Arc::new(towpath_core::plan::Graph::new(plan));
+    let look = Look { run: &run, step: "a.run", due: None, longest_pause: Span::minutes(1), claimed: None };
+    let mut snapshot = Snapshot::default();
+    let mut judge = |now, rule: &dyn Fn(&mut Draft) -> look::Next| loop {
+        match decide(&snapshot, now, rule) {
+            Err(Undecided::Needs(needs)) => {
+                let keys = Vec::from_iter(needs.records);
+                let items = world.block_on(world.engine.ports().store.get(&keys)).unwrap();
+                snapshot.records.extend(keys.into_iter().zip(items));
+                snapshot.plans.extend(needs.plans.into_iter().map(|digest| (digest, plan.clone())));
+            }
+            decision => break decision.unwrap(),
+        }
+    };
+    let search = judge(now, &|draft| look::begin(draft, &look)).answer.call.unwrap();
+    let report = Box::new(Report::new(Progress::NotFound));
+    let nothing = Answer::Report { report, start_window: Span::ZERO, shown: None, contents: Default::default() };
+    let late = judge(now + Span::minutes(10), &|draft| look::report(draft, &look, &search, &nothing));
+    assert!(format!("{:?}", late.writes).contains("nothing shows yet"), "{:?}", late.writes);
+}

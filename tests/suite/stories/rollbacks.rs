@@ -358,3 +358,17 @@ fn it_says_when_a_lane_that_it_leaves_has_the_same_commit_and_when_there_is_no_s
     assert!(matches!(world.roll_back("prod", Some(9)), Err(ApiError::NotFound(why)) if why.contains("has no run 9")));
     assert!(world.roll_back("prod", None).unwrap().left[0].contains("the same commit"));
 }
+
+#[test]
+fn it_is_refused_if_a_second_pass_has_replaced_what_the_lane_was_given() {
+    let world = World::new(
+        "stages: {build: {steps: [{run: slow, artifacts: [x]}]}, a: {steps: [{run: ok, input: build.run}]}, \
+         b: {steps: [{self-update: true, cloudformation: {stack: s, template: t}}]}}",
+    );
+    world.fake().service.changes.insert("s".into(), "new".into());
+    world.finish(world.push("first"), "build.run");
+    world.fail(1, "build.run");
+    world.fake().service.changes.clear();
+    world.finish(world.push("second"), "build.run");
+    assert!(refusal(world.roll_back("a", None)).contains("as what build.run made is gone"));
+}

@@ -22,6 +22,8 @@ const MOST_WARNINGS: usize = 10;
 #[derive(Clone, Copy)]
 pub(super) struct Rules {
     pub now: Timestamp,
+    /// When the call that is being answered was made. Its driver may have stalled since.
+    pub asked: Timestamp,
     pub timeout: Span,
     pub retries: u32,
     pub longest_pause: Span,
@@ -92,7 +94,7 @@ impl StepRecord {
             }
             (Progress::Running, _) => self.under_way(StepState::Running, report, rules),
             (Progress::Waiting(reason), _) => self.under_way(StepState::Waiting(*reason), report, rules),
-            (Progress::NotFound, Phase::Claimed { deadline, .. }) if rules.now < deadline + CLAIM_GRACE => {
+            (Progress::NotFound, Phase::Claimed { deadline, .. }) if rules.asked < deadline + CLAIM_GRACE => {
                 if !self.is_stopping() {
                     let message = format!(
                         "it may have started, but nothing shows yet; if nothing does by {}, a new attempt begins",

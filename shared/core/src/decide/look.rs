@@ -46,6 +46,7 @@ pub struct Call {
     /// The step, if it must not be merely played here. See [`Step::elsewhere`].
     pub elsewhere: Option<Step>,
     phase: Phase,
+    asked: Timestamp,
 }
 
 #[derive(Clone, Debug)]
@@ -158,7 +159,7 @@ pub fn report(draft: &mut Draft, look: &Look, call: &Call, answer: &Answer) -> N
         return Next { fold: before.folded != before.seen(), ..Next::default() };
     }
     let start_window = if let Answer::Report { start_window, .. } = answer { *start_window } else { Span::ZERO };
-    let rules = run.rules(&before, look, start_window);
+    let rules = Rules { asked: call.asked, ..run.rules(&before, look, start_window) };
     let mut step = before.clone();
     run.recall_duration(&mut step, answer);
     run.apply(&mut step, call, answer, rules);
@@ -186,6 +187,7 @@ pub fn report(draft: &mut Draft, look: &Look, call: &Call, answer: &Answer) -> N
                 is_compared: call.is_compared,
                 elsewhere: None,
                 phase,
+                asked: rules.now,
             })
         }
         _ => None,
@@ -219,7 +221,14 @@ impl Run<'_, '_> {
     fn rules(&self, step: &StepRecord, look: &Look, start_window: Span) -> Rules {
         let planned = &self.plan.steps[step.at.step];
         let (timeout, retries) = (planned.timeout, planned.retries);
-        Rules { now: self.draft.now, timeout, retries, longest_pause: look.longest_pause, start_window }
+        Rules {
+            now: self.draft.now,
+            asked: self.draft.now,
+            timeout,
+            retries,
+            longest_pause: look.longest_pause,
+            start_window,
+        }
     }
 
     /// For an operation that has just been seen to start, and whose driver leaves the timing of looks to us.
@@ -268,7 +277,14 @@ impl Run<'_, '_> {
             }
         };
         let elsewhere = Some(&self.plan.steps[step.at.step]).filter(|step| step.elsewhere).cloned();
-        Some(Call { task, what, is_compared: self.plan.compared.contains(&step.at.step), elsewhere, phase })
+        Some(Call {
+            task,
+            what,
+            is_compared: self.plan.compared.contains(&step.at.step),
+            elsewhere,
+            phase,
+            asked: rules.now,
+        })
     }
 
     /// A step that asked for an approval of its own goes on after it as any lane does.

@@ -174,7 +174,9 @@ impl Run<'_, '_> {
         let (plan, me) = (self.plan.clone(), self.number());
         let mut missing = Vec::new();
         for step in plan.lanes[lane].steps.clone() {
-            if self.step_of_run(me, step).state != StepState::Succeeded {
+            // Any other state may be that of a second pass that never got here, and has replaced what the first made.
+            let record = self.step_of_run(me, step);
+            if record.state == StepState::Skipped(SkipReason::Unchanged) && record.current_from.is_none() {
                 continue;
             }
             let step = &plan.steps[step];
