@@ -165,16 +165,17 @@ impl Build {
     }
 
     pub async fn advance(&mut self, session: &Session, task: &Task, next: Move) -> Result<Report, Fault> {
-        let build = match next {
-            Move::Start { deadline } if self.id.is_none() => Some(self.start(session, task, deadline).await?),
-            _ => self.look(session, task).await?,
-        };
-        Ok(build.map_or(Report::new(Progress::NotFound), |build| self.note(&build)))
+        if let (Move::Start { deadline }, None) = (next, &self.id) {
+            let build = self.start(session, task, deadline).await?;
+            return Ok(self.note(session, &build, true));
+        }
+        let build = self.look(session, task).await?;
+        Ok(build.map_or(Report::new(Progress::NotFound), |build| self.note(session, &build, false)))
     }
 
     pub async fn cancel(&mut self, session: &Session, task: &Task) -> Result<Report, Fault> {
         let Some(build) = self.look(session, task).await? else { return Ok(Report::new(Progress::NotFound)) };
-        let report = self.note(&build);
+        let report = self.note(session, &build, false);
         match build.build_status() {
             Some(StatusType::Stopped) => Ok(Report::new(Progress::Stopped)),
             Some(StatusType::InProgress) => {
@@ -223,9 +224,9 @@ impl Build {
         Access { fix, ..PROJECT }.on(&self.project)
     }
 
-    fn note(&mut self, build: &types::Build) -> Report {
+    fn note(&mut self, session: &Session, build: &types::Build, is_new: bool) -> Report {
         (self.id, self.request) = (build.id.clone(), None);
-        outcome::report(build)
+        session.watch(outcome::report(build, is_new), build.id().unwrap_or_default())
     }
 
     async fn start(&self, session: &Session, task: &Task, deadline: Timestamp) -> Result<types::Build, Fault> {

@@ -6,10 +6,11 @@ use towpath_core::task::{Outputs, Progress, Report, Success};
 
 use super::script;
 
-pub fn report(build: &Build) -> Report {
+/// Every build passes through the queue, so being there says nothing of one that `is_new`.
+pub fn report(build: &Build, is_new: bool) -> Report {
     let id = build.id().unwrap_or_default();
     let failed = |reason, message| Report::new(Progress::Failed(reason)).saying(message);
-    let report = match build.build_status() {
+    match build.build_status() {
         Some(StatusType::Succeeded) => match script::outputs(exported(build)) {
             Ok(outputs) => Report::new(Progress::Succeeded(Success { outputs, ..Success::default() })),
             Err(message) => failed(FailReason::CommandFailed, message),
@@ -23,13 +24,12 @@ pub fn report(build: &Build) -> Report {
                 failed(FailReason::CommandFailed, failure(build, phase))
             }
         }
-        _ if build.current_phase() == Some("QUEUED") => {
+        _ if !is_new && build.current_phase() == Some("QUEUED") => {
             Report::new(Progress::Waiting(WaitReason::Capacity)).saying(format!("build {id} is in CodeBuild's queue"))
         }
         // A status that is new to us counts as under way: the step's timeout ends the doubt.
         _ => Report::new(Progress::Running).saying(format!("build {id}")),
-    };
-    report.watching(id)
+    }
 }
 
 fn is_failure(status: &StatusType) -> bool {

@@ -100,6 +100,8 @@ pub struct Session {
     pub bucket: String,
     /// Whether this is an environment's session, and not the pipeline's own.
     pub in_environment: bool,
+    /// The account and region whose events reach the engine. A laptop hears none.
+    heard: Option<(String, String)>,
     config: SdkConfig,
     name: String,
     hops: Vec<Hop>,
@@ -212,6 +214,7 @@ impl Chain {
             partition: String::new(),
             bucket: String::new(),
             in_environment: false,
+            heard: None,
             config: config.clone(),
             name: names::session(pipeline, suffix),
             hops: Vec::new(),
@@ -235,7 +238,8 @@ impl Chain {
                 let message = format!("pipeline {pipeline} is registered without a role; {fix}");
                 let role = role.ok_or_else(|| Fault::error(ErrorReason::MissingResource, message))?.to_owned();
                 let session = self.assume(&own, &Hop { role, fix, ..Hop::default() }).await?;
-                Ok(Session { bucket: bucket.clone(), ..session })
+                let heard = Some((session.account.clone(), own.region));
+                Ok(Session { bucket: bucket.clone(), heard, ..session })
             }
             Origin::Caller { bucket, arn } => {
                 let (partition, account) = own.admit(arn.get_or_try_init(|| caller_arn(config)).await?)?;

@@ -10,7 +10,7 @@ use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
 use towpath_core::state::{ErrorReason, WaitReason};
-use towpath_core::task::Fault;
+use towpath_core::task::{Fault, Report};
 use towpath_core::time::{Span, Timestamp};
 use towpath_engine::ports::{Host, System};
 
@@ -46,6 +46,14 @@ impl Session {
         let none =
             || Fault::error(ErrorReason::AccessDenied, "there are no AWS credentials; sign in, or set AWS_PROFILE");
         self.config.credentials_provider().ok_or_else(none)?.provide_credentials().await.map_err(|_| none())
+    }
+
+    /// Has the operation's events wake its step, if any can come. Where none can, the step is looked at more often.
+    pub fn watch(&self, report: Report, operation: &str) -> Report {
+        match &self.heard {
+            Some((account, region)) if (account, region) == (&self.account, &self.region) => report.watching(operation),
+            _ => report,
+        }
     }
 
     /// A role of this account by its name, or any role by its ARN.

@@ -111,15 +111,24 @@ fn nothing_is_sent_after_the_deadline() {
 }
 
 #[test]
+fn events_are_counted_on_only_in_the_installations_own_account_and_region() {
+    let (home, step) = (Place::home(), "{run: 'true'}");
+    let is_watched = |place: &Place| in_place(place, step).attempt("a.dev.run").start().unwrap().operation.is_some();
+    let places = [home.clone(), Place::new(&home.account, "eu-west-1"), Place::fresh(&home.region)];
+    assert_eq!(places.each_ref().map(is_watched), [true, false, false]);
+}
+
+#[test]
 fn a_queued_build_and_a_full_queue_both_wait_for_capacity() {
     let place = Place::fresh("us-east-1");
     let bench = in_place(&place, "{run: 'true'}");
     place.control("codebuild/limit", json!({"running": 0, "queued": 1}));
     let (mut first, mut second) = (bench.attempt("a.dev.run"), bench.attempt("a.dev.run"));
 
-    let queued = first.start().unwrap();
+    assert_eq!(first.start().unwrap().progress, Progress::Running, "every build is queued at first");
+    let queued = first.advance(Move::Follow).unwrap();
     assert_eq!(queued.progress, Progress::Waiting(WaitReason::Capacity));
-    assert!(queued.operation.unwrap().starts_with(&format!("{}:", names::environment_project(&bench.name))));
+    assert_says(&queued.message, &[&format!("{}:", names::environment_project(&bench.name))]);
     let refused = second.start().unwrap_err();
     assert_eq!(refused.kind, FaultKind::Waiting(WaitReason::Capacity));
     assert_says(&refused.message, &[&place.account, "Cannot have more than 1 builds"]);

@@ -140,7 +140,7 @@ impl<S: Source> Deployment<'_, S> {
         }
         let (made_at, updated_before) = (made.made_at(), existing.and_then(updated_at));
         let kept = Checkpoint { change_set: made.arn, stack: made.stack_arn, made_at, updated_before, ..kept };
-        Ok(Report::new(Progress::Ready).keeping(&kept).watching(&kept.stack))
+        Ok(stack.session.watch(Report::new(Progress::Ready).keeping(&kept), &kept.stack))
     }
 
     pub async fn advance(&self, next: Move) -> Result<Report, Fault> {
@@ -184,7 +184,8 @@ impl<S: Source> Deployment<'_, S> {
 
     fn running(&self, kept: &Checkpoint, news: Option<String>) -> Report {
         let news = news.map(|news| format!(": {news}")).unwrap_or_default();
-        Report::new(Progress::Running).saying(format!("deploying {}{news}", self.stack.title())).watching(&kept.stack)
+        let report = Report::new(Progress::Running).saying(format!("deploying {}{news}", self.stack.title()));
+        self.stack.session.watch(report, &kept.stack)
     }
 
     async fn judge(&self, kept: &Checkpoint, story: &Story) -> Result<Report, Fault> {

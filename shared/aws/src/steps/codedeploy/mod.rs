@@ -137,7 +137,7 @@ impl StepDriver for Driver {
         let group = self.group(task).await?;
         if let (Move::Start { deadline }, None) = (next, &kept.id) {
             let id = group.start(kept.revision.as_ref().ok_or_else(unprepared)?, deadline).await?;
-            let report = Report::new(Progress::Running).saying(format!("deployment {id}")).watching(&id);
+            let report = group.session.watch(Report::new(Progress::Running).saying(format!("deployment {id}")), &id);
             return Ok(report.keeping(&Checkpoint { id: Some(id), ..kept }));
         }
         let Some(deployment) = group.look(&mut kept).await? else { return Ok(Report::new(Progress::NotFound)) };

@@ -33,7 +33,7 @@ pub async fn report(group: &Group<'_>, deployment: &DeploymentInfo) -> Result<Re
         )),
         _ => Report::new(Progress::Running).saying(format!("deployment {id}")),
     };
-    Ok(report.watching(id))
+    Ok(group.session.watch(report, id))
 }
 
 async fn failed(group: &Group<'_>, deployment: &DeploymentInfo) -> Result<Report, Fault> {
@@ -44,7 +44,7 @@ async fn failed(group: &Group<'_>, deployment: &DeploymentInfo) -> Result<Report
         let rollback = group.get(back).await?;
         if !has_ended(&rollback) {
             let message = format!("deployment {id} did not succeed, and {back} is rolling it back");
-            return Ok(Report::new(Progress::Running).saying(message).watching(back));
+            return Ok(group.session.watch(Report::new(Progress::Running).saying(message), back));
         }
         let worked = rollback.status() == Some(&DeploymentStatus::Succeeded);
         aftermath = format!(" ({back} {})", if worked { "rolled it back" } else { "failed to roll it back" });
@@ -60,7 +60,7 @@ async fn failed(group: &Group<'_>, deployment: &DeploymentInfo) -> Result<Report
         let targets = targets(group, deployment, true).await.unwrap_or_default();
         (FailReason::DeployFailed, first_failure(deployment, &targets).unwrap_or_else(|| format!("failed: {said}")))
     };
-    Ok(Report::new(Progress::Failed(reason)).saying(format!("deployment {id}{aftermath} {what}")).watching(id))
+    Ok(Report::new(Progress::Failed(reason)).saying(format!("deployment {id}{aftermath} {what}")))
 }
 
 fn first_failure(deployment: &DeploymentInfo, targets: &[DeploymentTarget]) -> Option<String> {
