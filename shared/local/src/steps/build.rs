@@ -125,7 +125,7 @@ fn set_up(job: &mut Job, build: &Build) -> Result<(Buildspec, Shell), Halt> {
     let variables = spec.env.clone().into_iter().chain(own).chain(build.variables.clone()).collect();
     let env = job.resolve(&variables, &build.values)?;
     // CodeBuild exports whatever a command assigns, and buildspecs have come to rely on it.
-    let shell = Shell::new(job, program, "set -a", &build.source, env)?;
+    let shell = Shell::new(job, program, b"set -a", &build.source, env)?;
     Ok((spec, shell))
 }
 

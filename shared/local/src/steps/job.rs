@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::process::Command;
 
+use rustix::buffer::spare_capacity;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
@@ -75,6 +76,8 @@ pub struct Job {
     ledger: Option<PathBuf>,
     groups: Vec<Group>,
     output: Option<pipe::Receiver>,
+    /// Room to read the output into.
+    chunk: Vec<u8>,
 }
 
 pub(super) struct Child {
@@ -95,6 +98,7 @@ impl Job {
             ledger,
             groups: Vec::new(),
             output: None,
+            chunk: Vec::with_capacity(CHUNK_BYTES),
         })
     }
 
@@ -211,10 +215,10 @@ impl Job {
         };
         // What was printed before the end belongs above the next line of ours, even if the runtime
         // has not noticed it yet. A process that is still printing cannot keep us here.
-        let mut chunk = vec![0; CHUNK_BYTES];
         for _ in 0..PIPE_CHUNKS {
-            match self.output.as_ref().map(|output| rustix::io::read(output, &mut chunk[..])) {
-                Some(Ok(count @ 1..)) => self.log.output(&chunk[..count]),
+            self.chunk.clear();
+            match self.output.as_ref().map(|output| rustix::io::read(output, spare_capacity(&mut self.chunk))) {
+                Some(Ok(1..)) => self.log.output(&self.chunk),
                 _ => break,
             }
         }
@@ -223,9 +227,10 @@ impl Job {
 
     async fn copy_output(&mut self) {
         let Some(output) = &mut self.output else { return };
-        let mut chunk = vec![0; CHUNK_BYTES];
-        while let Ok(count @ 1..) = output.read(&mut chunk).await {
-            self.log.output(&chunk[..count]);
+        self.chunk.clear();
+        while let Ok(1..) = output.read_buf(&mut self.chunk).await {
+            self.log.output(&self.chunk);
+            self.chunk.clear();
         }
     }
 }

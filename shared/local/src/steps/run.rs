@@ -10,6 +10,9 @@ use super::process::shell::{Shell, word};
 use super::process::{Env, describe};
 use super::receipt::Receipt;
 
+/// The shell function that writes the receipt.
+const FINISH: &[u8] = b"__towpath_finish";
+
 /// `scratch` is a folder outside `folder`.
 pub async fn run(job: &mut Job, commands: &[String], folder: &Path, scratch: &Path, mut env: Env) -> Result<(), Halt> {
     env.extend([git_ceiling(folder)]);
@@ -32,15 +35,15 @@ async fn commands_in_turn(
     env: Env,
 ) -> Result<(), Halt> {
     // One item may be a whole script, so bash is asked which part of it failed.
-    let text = |word: Vec<u8>| String::from_utf8_lossy(&word).into_owned();
-    let file = text(word(failed.display().to_string()));
-    let trap = text(word(format!(r#"[[ $- != *e* ]] || printf %s "$BASH_COMMAND" >|{file}"#)));
-    let mut shell =
-        Shell::new(job, "bash", &format!("set -e -o pipefail; trap {trap} ERR"), folder, env)?.without_successor();
+    let trap =
+        [br#"[[ $- != *e* ]] || printf %s "$BASH_COMMAND" >|"#, &word(failed.as_os_str().as_encoded_bytes())[..]];
+    let options =
+        [FINISH, b"() { ", &receipt.command(), b"; }; set -e -o pipefail; trap ", &word(trap.concat()), b" ERR"];
+    let mut shell = Shell::new(job, "bash", &options.concat(), folder, env)?.without_successor();
     for (number, command) in (1..).zip(commands) {
         job.log.echo(command);
         let status = match number == commands.len() {
-            true => shell.run_then(job, command, &receipt.command()).await?,
+            true => shell.run_then(job, command, FINISH).await?,
             false => shell.run(job, command).await?,
         };
         if !status.success() {

@@ -209,9 +209,8 @@ impl Work<'_> {
     }
 
     async fn unpack(&self, room: &Room, zips: Vec<PathBuf>, scratch: &Path) -> Result<(PathBuf, Arc<Stack>), Halt> {
-        let (workspaces, folder) = (self.workspaces.clone(), scratch.to_owned());
         let input = Input { run: self.task.run.clone(), zips };
-        Ok((scratch.join(SOURCE), room.retry_blocking(move || workspaces.fill(&folder, &input)).await?))
+        Ok((scratch.join(SOURCE), room.retry(|| self.workspaces.fill(scratch, &input, &room.stopper)).await?))
     }
 
     fn values(&self) -> Values {

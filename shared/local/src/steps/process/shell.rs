@@ -3,7 +3,9 @@
 //! The shell's standard input is a socket. It reads commands from there and answers there, while
 //! the commands themselves read `/dev/null`.
 
+use std::ffi::OsString;
 use std::io::{self, PipeWriter};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -18,8 +20,8 @@ const ANSWER_BYTES: usize = 16 << 20;
 
 pub struct Shell {
     program: &'static str,
-    /// The first thing that each shell runs.
-    options: Vec<u8>,
+    /// What each shell runs before any command. It comes as an argument, since bash reads its input a byte at a time.
+    options: OsString,
     folder: PathBuf,
     env: Env,
     output: PipeWriter,
@@ -37,8 +39,8 @@ pub fn word(text: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 impl Shell {
-    pub fn new(job: &mut Job, program: &'static str, options: &str, folder: &Path, env: Env) -> Result<Shell, Halt> {
-        let (options, folder) = (format!("{options}\n").into_bytes(), folder.to_owned());
+    pub fn new(job: &mut Job, program: &'static str, options: &[u8], folder: &Path, env: Env) -> Result<Shell, Halt> {
+        let (options, folder) = (OsString::from_vec([br"\set --; ", options].concat()), folder.to_owned());
         let output = job.open_output()?;
         Ok(Shell { program, options, folder, env, output, child: None, restore: Vec::new(), restores: true })
     }
@@ -125,8 +127,8 @@ impl Shell {
             Some(child) => (child, Vec::new()),
             None => {
                 let mut command = Command::new(self.program);
-                command.arg("-s").current_dir(&self.folder).env("PWD", &self.folder);
-                (job.spawn(command, &self.env, &self.output).await?, [&self.restore[..], &self.options].concat())
+                command.arg("-s").arg(&self.options).current_dir(&self.folder).env("PWD", &self.folder);
+                (job.spawn(command, &self.env, &self.output).await?, [&self.restore[..], b"\\eval \"$1\"\n"].concat())
             }
         };
         let script = [&opening, line, b"\n"].concat();

@@ -11,6 +11,7 @@ use std::collections::{HashMap, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::thread;
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::Semaphore;
@@ -21,7 +22,7 @@ use self::copy::KnownCopy;
 use self::users::Moment;
 use self::yard::Yard;
 use super::files::{self, blocking};
-use super::job::Halt;
+use super::job::{Halt, Stopper};
 use crate::locked;
 
 /// In a step's own folder, the one that its commands start in.
@@ -45,6 +46,8 @@ pub struct Input {
 pub struct Workspaces {
     home: PathBuf,
     state: Mutex<State>,
+    /// Steps that begin together take turns, so that the first need not wait until all have their copies.
+    fillings: Semaphore,
     removals: Arc<Semaphore>,
 }
 
@@ -68,15 +71,25 @@ struct Kept {
 impl Workspaces {
     pub fn new(home: &Path) -> Workspaces {
         let removals = Arc::new(Semaphore::new(REMOVALS_AT_ONCE as usize));
-        Workspaces { home: home.to_owned(), state: Mutex::default(), removals }
+        let fillings = Semaphore::new(2 * thread::available_parallelism().map_or(1, usize::from));
+        Workspaces { home: home.to_owned(), state: Mutex::default(), fillings, removals }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         locked(&self.state)
     }
 
-    /// Makes [`SOURCE`] in a step's folder a clean copy of the input. Blocks.
-    pub fn fill(&self, scratch: &Path, input: &Input) -> Result<Arc<Stack>, Halt> {
+    /// Makes [`SOURCE`] in a step's folder a clean copy of the input.
+    pub async fn fill(self: &Arc<Self>, scratch: &Path, input: &Input, stopper: &Stopper) -> Result<Arc<Stack>, Halt> {
+        let _turn = tokio::select! {
+            turn = self.fillings.acquire() => turn,
+            () = stopper.stopped() => return Err(Halt::Stopped),
+        };
+        let (workspaces, scratch, input) = (self.clone(), scratch.to_owned(), input.clone());
+        blocking(move || workspaces.fill_now(&scratch, &input)).await
+    }
+
+    fn fill_now(&self, scratch: &Path, input: &Input) -> Result<Arc<Stack>, Halt> {
         let (source, stack) = (scratch.join(SOURCE), self.open(input)?);
         let copy = match self.reuse(input, &source) {
             Some(copy) => Some(copy),
