@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use towpath_engine::EngineError;
 use towpath_engine::api::{CancelMode, Status};
-use towpath_engine::ports::Host;
 use towpath_local::Station;
 
 use crate::Global;
@@ -39,17 +38,9 @@ pub struct Carried {
 /// Drives the runs that a verb has made or reopened, unless something else will. Then Ctrl-C only stops following.
 pub async fn carry_out(connection: &Connection, progress: &Progress<'_>, wait: bool) -> Result<Carried, CliError> {
     if let Some(station) = &connection.station {
-        let is_served = station.host.is_served(&connection.pipeline);
-        // A run that is retried before its end may have lost its process.
-        let unattended = connection.unattended_runs().await?;
-        for run in progress.runs().into_iter().map(|number| connection.run(number)) {
-            if is_served {
-                if unattended.contains(&run.number) {
-                    station.host.attend(&run);
-                }
-                station.host.hand_to_serve(&run)?;
-            } else if unattended.contains(&run.number) {
-                station.adopt(&run).await?;
+        if station.host.is_served(&connection.pipeline) {
+            for run in progress.runs() {
+                station.host.hand_to_serve(&connection.run(run))?;
             }
         }
         if !station.host.attended().is_empty() {

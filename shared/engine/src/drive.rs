@@ -1,7 +1,7 @@
 //! Acting on wake-ups: a look at one step, and folding a run's mail.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::{MutexGuard, OnceLock, PoisonError};
 
 use towpath_core::decide::Draft;
 use towpath_core::decide::fold::{self, Folded, Round};
@@ -51,29 +51,27 @@ impl Engine {
         answer: &Answer,
     ) -> Result<Next, EngineError> {
         let plain = |draft: &mut Draft| look::report(draft, look, call, answer);
-        let decision = session.decide(&plain).await?;
-        let is_news = decision.answer.fold && decision.answer.call.is_none();
-        let committed = match is_news.then(|| Turn::take_if_free(self, look.run)).flatten() {
-            None => session.commit(decision).await?,
-            Some(mut turn) => {
-                let at_once = |draft: &mut Draft| {
-                    let next = plain(draft);
-                    let fold = fold::fold_at_once(draft, look.run, look.step, &self.claims.kinds) != Folded::Done;
-                    Next { fold, ..next }
-                };
-                let committed = async {
-                    let decision = session.decide(&at_once).await?;
-                    session.commit(decision).await
-                };
-                let (committed, is_noted) = (committed.await, !turn.finish());
-                drop(turn);
-                match committed {
-                    Ok(Some(next)) => Some(Next { fold: next.fold || is_noted, ..next }),
-                    // Others have left their mail to this driver.
-                    other if is_noted => self.wake_now([Wake::Run { run: look.run.clone() }]).await.and(other)?,
-                    other => other?,
-                }
+        // Taken only for news, so that a quiet look keeps no other from folding.
+        let turn = OnceLock::new();
+        let at_once = |draft: &mut Draft| {
+            let next = plain(draft);
+            let is_news = next.fold && next.call.is_none();
+            if !is_news || turn.get_or_init(|| Turn::take_if_free(self, look.run)).is_none() {
+                return next;
             }
+            Next { fold: fold::fold_at_once(draft, look.run, look.step, &self.claims.kinds) != Folded::Done, ..next }
+        };
+        let committed = async {
+            let decision = session.decide(&at_once).await?;
+            session.commit(decision).await
+        };
+        let committed = committed.await;
+        let is_noted = turn.into_inner().flatten().is_some_and(|mut turn| !turn.finish());
+        let committed = match committed {
+            Ok(Some(next)) => Some(Next { fold: next.fold || is_noted, ..next }),
+            // Others have left their mail to this driver.
+            other if is_noted => self.wake_now([Wake::Run { run: look.run.clone() }]).await.and(other)?,
+            other => other?,
         };
         match committed {
             Some(next) => Ok(next),

@@ -73,8 +73,7 @@ pub fn fold_at_once(draft: &mut Draft, run: &RunId, step: &str, claimed_early: &
     {
         return Folded::More;
     }
-    let cancel = Mail::Cancel { mode: CancelMode::Stop, by: String::new() };
-    let mail = [cancel, Mail::Step(step.to_owned())].map(|mail| keys::mail(run, &mail).key);
+    let mail = [keys::cancel(run).key, keys::mail(run, &Mail::Step(step.to_owned())).key];
     fold(draft, run, &Round { mail: &mail, more_mail: false, driver: 0, lease: Span::ZERO, claimed_early })
 }
 

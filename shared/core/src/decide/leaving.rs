@@ -61,15 +61,25 @@ impl Run<'_, '_> {
         }
     }
 
+    /// Leaves no trace of this run at the lane.
     pub(super) fn release(&mut self, lane: LaneIx) {
+        let me = self.number();
+        self.change_shared_lane(lane, |record| {
+            record.asking.remove(&me);
+            record.asking_back.remove(&me);
+        });
+        self.make_way(lane);
+    }
+
+    /// Gives up the lane or its place in line, and tells those who may be next.
+    pub(super) fn make_way(&mut self, lane: LaneIx) {
         let me = self.number();
         self.head.held.remove(lane);
         let record = self.change_shared_lane(lane, |record| {
             record.holder.take_if(|holder| *holder == me);
-            for line in [&mut record.waiting, &mut record.urgent, &mut record.paused, &mut record.asking] {
+            for line in [&mut record.waiting, &mut record.urgent, &mut record.paused] {
                 line.remove(&me);
             }
-            record.asking_back.remove(&me);
             record.clone()
         });
         let waiting = &record.waiting;

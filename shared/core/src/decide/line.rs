@@ -18,14 +18,11 @@ impl Run<'_, '_> {
         })
     }
 
-    /// As [`Run::release`], but its approvals in the lane stay known.
+    /// Its approvals in the lane stay known.
     pub(super) fn step_out_of_line(&mut self, lane: LaneIx) {
         let (me, record) = (self.number(), self.shared_lane(lane));
         if record.holder == Some(me) || record.waiting.contains(&me) || record.paused.contains(&me) {
-            self.release(lane);
-            self.change_shared_lane(lane, |after| {
-                (after.asking, after.asking_back) = (record.asking, record.asking_back)
-            });
+            self.make_way(lane);
         }
     }
 
@@ -73,14 +70,16 @@ impl Run<'_, '_> {
         })
     }
 
+    /// Puts `test` to another run and its lane of the same name. False if it has none.
+    fn holds_of_other(&mut self, run: u64, lane: LaneIx, test: impl FnOnce(&mut Run, LaneIx) -> bool) -> bool {
+        let other = self.sibling(run);
+        let Some(mut other) = Run::open(self.draft, &other) else { return false };
+        other.plan.lane_named(&self.plan.lanes[lane].id).is_some_and(|lane| test(&mut other, lane))
+    }
+
     /// Whether another run's own pipeline file has it wait for older runs here. Waiting for it would be a deadlock.
     fn queues(&mut self, run: u64, lane: LaneIx) -> bool {
-        let other = self.sibling(run);
-        let Some(other) = Run::open(self.draft, &other) else { return false };
-        other
-            .plan
-            .lane_named(&self.plan.lanes[lane].id)
-            .is_some_and(|lane| other.concurrency(lane) == Concurrency::Queue)
+        self.holds_of_other(run, lane, |other, lane| other.concurrency(lane) == Concurrency::Queue)
     }
 
     /// The nearest one, which tells the next in line when it leaves.
@@ -88,10 +87,9 @@ impl Run<'_, '_> {
         let id = self.plan.lanes[lane].id.clone();
         let active = self.draft.peek(&keys::pipeline(&self.head.run.pipeline)).unwrap_or_default().active;
         let nearest = active.range(..self.number()).rev().copied().find(|&older| {
-            let older = self.sibling(older);
-            let Some(mut older) = Run::open(self.draft, &older) else { return false };
-            let lane = older.plan.lane_named(&id).filter(|&lane| older.head.course.covers(&older.plan, lane));
-            lane.is_some_and(|lane| !older.lane(lane).ended)
+            self.holds_of_other(older, lane, |older, lane| {
+                older.head.course.covers(&older.plan, lane) && !older.lane(lane).ended
+            })
         })?;
         // If it leaves before this run is in line, it tells nobody, so the commit must notice.
         self.draft.get(&keys::lane_progress(&self.sibling(nearest), &id));

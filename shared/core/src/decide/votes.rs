@@ -5,7 +5,7 @@ use super::run::Run;
 use super::{Draft, Refusal};
 use crate::approval::{Caller, LINK_HOLDER, Verdict, Vote, is_among};
 use crate::plan::{Graph, LaneIx};
-use crate::record::{CancelMode, Gate, Head, Mail, StepRecord, is_within, keys};
+use crate::record::{Gate, Head, StepRecord, is_within, keys};
 use crate::state::{FailReason, SkipReason, StepState};
 use crate::task::RunId;
 use crate::text::{one_line, shorten, some_of};
@@ -122,7 +122,7 @@ impl Run<'_, '_> {
     }
 
     fn is_cancelled(&mut self) -> bool {
-        let asked = keys::mail(&self.head.run, &Mail::Cancel { mode: CancelMode::Stop, by: String::new() });
+        let asked = keys::cancel(&self.head.run);
         self.head.cancel.is_some() || self.draft.peek(&asked).is_some()
     }
 

@@ -112,12 +112,17 @@ pub fn asking(run: &RunId, stage: &str, approver: Option<&str>) -> Id<Asking> {
 /// starts its next step before it is asked whether it is idle enough to yield.
 pub fn mail(run: &RunId, mail: &Mail) -> Id<Mail> {
     let sort = match mail {
-        Mail::Cancel { .. } => format!("{MAIL}0"),
+        Mail::Cancel { .. } => return cancel(run),
         Mail::Step(id) => format!("{MAIL}1#{id}"),
         Mail::Lane(id) => format!("{MAIL}2#{id}"),
         Mail::Slots(stage) => format!("{MAIL}3#{stage}"),
     };
     Id::new(run_partition(run), sort)
+}
+
+/// A run has one such piece of mail at most, whoever asked and how.
+pub fn cancel(run: &RunId) -> Id<Mail> {
+    Id::new(run_partition(run), format!("{MAIL}0"))
 }
 
 pub fn history(run: &RunId, serial: u64) -> Id<History> {
