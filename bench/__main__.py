@@ -28,6 +28,9 @@ def arguments() -> argparse.Namespace:
     parser.add_argument(
         "--suite", type=existing, metavar="FILE", help="the built tests, which count the store's writes"
     )
+    parser.add_argument(
+        "--functions", type=existing, metavar="DIR", help="the output of `cargo lambda build --release`"
+    )
     parser.add_argument("--repeats", type=int, default=3, metavar="N", help="samples for each median (3)")
     parser.add_argument("--folder", type=existing, metavar="DIR", help="work on this disk, not in $TMPDIR")
     parser.add_argument("--json", type=argparse.FileType("w"), metavar="FILE", help="write every sample here")
@@ -51,7 +54,7 @@ def main() -> int:
         if hardware.file_system == "tmpfs":
             say("this folder is in memory, where nothing is durable; give --folder on a disk")
             return 2
-        setting = Setting(Path(top), given.repeats, given.towpath, given.suite)
+        setting = Setting(Path(top), given.repeats, given.towpath, given.suite, given.functions)
         for name in (name for name in ROWS if name in given.rows or not given.rows):
             say(f"== {name}")
             began = time.monotonic()

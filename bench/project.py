@@ -1,7 +1,7 @@
 """towpath's side: a project on disk, and whole commands timed from start to exit."""
 
 import json
-import shutil
+import tempfile
 from typing import Any
 
 from bench.setting import Setting, UnmeasuredError, call
@@ -25,8 +25,10 @@ class Project:
         (self.source / "towpath.yml").write_text(json.dumps({"version": 1, "name": name, **self.pipeline}))
 
     def first_run(self, *options: str) -> Sample:
-        """From nothing: no database, and no stored source."""
-        shutil.rmtree(self.home, ignore_errors=True)
+        """From nothing: no database, and no stored source. The last home is only set aside, since some
+        file systems are slow to make files just after many were deleted."""
+        if self.home.exists():
+            self.home.rename(tempfile.mkdtemp(dir=self.home.parent))
         return self.run(*options)
 
     def run(self, *options: str) -> Sample:

@@ -4,9 +4,12 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
@@ -22,16 +25,24 @@ def say(text: str) -> None:
 
 
 def call(*command: str | Path, cwd: Path = ROOT, env: dict[str, str] | None = None) -> str:
-    """Runs a command that is not being timed, and gives what it printed on stdout."""
+    """Runs a command that is not being timed, and gives what it printed on stdout. An empty variable is unset."""
+    env = {name: value for name, value in (os.environ | (env or {})).items() if value}
     try:
-        done = subprocess.run(
-            command, cwd=cwd, env=os.environ | (env or {}), stdin=subprocess.DEVNULL, capture_output=True, text=True
-        )
+        done = subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     except FileNotFoundError as error:
         raise UnmeasuredError(f"cannot run {command[0]}: {error.strerror}") from error
     if done.returncode != 0:
         raise UnmeasuredError(f"`{' '.join(map(str, command))}` failed:\n{(done.stdout + done.stderr)[-2000:]}")
     return done.stdout
+
+
+@contextmanager
+def running(*command: str | Path, **options: Any) -> Iterator["subprocess.Popen[str]"]:
+    with subprocess.Popen(command, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 @dataclass
@@ -42,6 +53,7 @@ class Setting:
     repeats: int
     given_towpath: Path | None
     given_suite: Path | None
+    given_functions: Path | None
 
     @cached_property
     def towpath(self) -> Path:
@@ -60,6 +72,17 @@ class Setting:
         tests = ["--package", "towpath-tests", "--no-default-features", "--test", "suite"]
         messages = map(json.loads, call(CARGO, "build", "--locked", *tests, "--message-format", "json").splitlines())
         return next(Path(it["executable"]) for it in messages if it.get("executable") and it["target"]["test"])
+
+    @cached_property
+    def functions(self) -> Path:
+        """The folder that holds each function as NAME/bootstrap."""
+        if self.given_functions:
+            return self.given_functions
+        say("building the functions")
+        tools = self.python_with("cargo-lambda==1.9.2", "ziglang==0.17.1").parent
+        path = {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
+        call(CARGO, "lambda", "build", "--release", "--locked", "--package", "towpath-functions", env=path)
+        return TARGET / "lambda"
 
     def python_with(self, *requirements: str) -> Path:
         """An interpreter that has these pinned packages. It is kept for the next time."""

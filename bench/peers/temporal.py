@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from bench.setting import ROOT, Setting, UnmeasuredError, call
+from bench.setting import ROOT, Setting, UnmeasuredError, call, running
 from bench.timing import Sample
 from bench.work import Marks, Step
 
@@ -49,15 +48,6 @@ class Temporal:
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
-
-
-@contextmanager
-def running(*command: str | Path, **options: Any) -> Iterator["subprocess.Popen[str]"]:
-    with subprocess.Popen(command, text=True, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 @contextmanager

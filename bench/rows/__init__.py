@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bench.rows import accounts, crowds, growth, overhead, source
+from bench.rows import accounts, cost, crowds, functions, growth, overhead, source
 from bench.setting import Setting
 from bench.table import Row
 
@@ -11,5 +11,7 @@ ROWS: dict[str, Callable[[Setting], Row]] = {
     "overhead": overhead.measure,
     "growth": growth.measure,
     "source": source.measure,
+    "functions": functions.measure,
+    "cost": cost.measure,
     "crowds": crowds.measure,
 }

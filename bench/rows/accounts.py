@@ -11,6 +11,8 @@ from bench.timing import in_turns, median, raw
 from bench.work import MARK, Step
 
 ACCOUNTS, STEPS, SEED = 50, 4, 1
+# What towpath adds is the same for longer steps, so the ratio depends on their length.
+LONGER = 5
 
 
 def durations() -> list[list[float]]:
@@ -23,8 +25,9 @@ def name(account: int, step: int) -> str:
     return f"deploy.a{account}.s{step}"
 
 
-def measure(setting: Setting) -> Row:
-    seconds = durations()
+def work(setting: Setting, scale: int) -> tuple[Project, list[Step], float]:
+    """The pipeline, its steps with a barrier after each, and its longest chain."""
+    seconds = [[round(it * scale, 3) for it in own] for own in durations()]
     places = [(account, step) for account in range(ACCOUNTS) for step in range(STEPS)]
     lanes = [
         Step(name(account, step), (name(account, step - 1),) if step else (), f"sleep {seconds[account][step]}; {MARK}")
@@ -40,23 +43,29 @@ def measure(setting: Setting) -> Row:
     }
     steps = [{"name": f"s{step}", "run": f"sleep $S{step}; {MARK}"} for step in range(STEPS)]
     pipeline = {"environments": environments, "stages": {"deploy": {"each": ["*"], "steps": steps}}}
-    project = Project(setting, "towpath", pipeline, lanes)
+    return Project(setting, f"times-{scale}", pipeline, lanes), barriers, max(map(sum, seconds))
 
-    samples = in_turns(setting.repeats, {"towpath": project.first_run})
+
+def measure(setting: Setting) -> Row:
+    (short, barriers, chain), (longer, _, longer_chain) = work(setting, 1), work(setting, LONGER)
+    samples = in_turns(setting.repeats, {"towpath": short.first_run, "towpath, longer": longer.first_run})
     # These two are all but pure sleep, so a second sample would only take time.
     samples["barriers"] = [make.run(setting.folder, barriers, ACCOUNTS)]
-    samples["one by one"] = [make.run(setting.folder, lanes, 1)]
+    samples["one by one"] = [make.run(setting.folder, short.steps, 1)]
 
-    ours, longest = median(samples["towpath"]), max(map(sum, seconds))
+    def beside_chain(what: str, side: str, longest: float) -> Line:
+        ours = median(samples[side])
+        shown = f"{duration(ours - longest)} more, {ours / longest:.3f} times"
+        return Line(what, shown, duration(longest), "at most 1.05 times", ours <= 1.05 * longest)
 
     def beside(what: str, side: str) -> Line:
         theirs = median(samples[side])
-        return Line(what, f"{theirs / ours:.1f} times faster", duration(theirs))
+        return Line(what, f"{theirs / median(samples['towpath']):.1f} times faster", duration(theirs))
 
-    whole = f"{duration(ours)}, {ours / longest:.3f} times"
     lines = [
-        Line("Beside the longest chain", whole, duration(longest), "at most 1.05 times", ours <= 1.05 * longest),
-        beside("Beside a barrier after each step", "barriers"),
-        beside("Beside one step at a time", "one by one"),
+        beside_chain("Steps of about a second, beside the longest chain", "towpath, longer", longer_chain),
+        beside_chain("Steps a fifth as long, beside the longest chain", "towpath", chain),
+        beside("Those, beside a barrier after each step", "barriers"),
+        beside("Those, beside one step at a time", "one by one"),
     ]
-    return Row(f"{ACCOUNTS} accounts, {STEPS} uneven steps each", lines, raw(samples) | {"durations": seconds})
+    return Row(f"{ACCOUNTS} accounts, {STEPS} uneven steps each", lines, raw(samples) | {"durations": durations()})

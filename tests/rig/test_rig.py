@@ -157,6 +157,28 @@ class RigTest(unittest.TestCase):
         with self.refused("Subject"):
             sns.publish(TopicArn=topic, Message="m", Subject="two\nlines")
 
+    def test_the_meter_counts_capacity_units_by_dynamodbs_rules(self) -> None:
+        client("dynamodb").create_table(
+            TableName=self.name,
+            AttributeDefinitions=[{"AttributeName": "pk", "AttributeType": "S"}],
+            KeySchema=[{"AttributeName": "pk", "KeyType": "HASH"}],
+            BillingMode="PAY_PER_REQUEST",
+        )
+        table, named = client("dynamodb", self.role("dynamodb:*")), {"TableName": self.name}
+        large, small = {"pk": {"S": "large"}}, {"pk": {"S": "small"}}
+
+        def used(unit: str, reply: object) -> object:
+            return reply and control("usage")[unit]
+
+        control("usage")
+        self.assertEqual(used("write_units", table.put_item(**named, Item=large | {"body": {"S": "x" * 5000}})), 5)
+        self.assertEqual(
+            used("read_units", table.batch_get_item(RequestItems={self.name: {"Keys": [large, small]}})), 3
+        )
+        both = [{"Delete": named | {"Key": large}}, {"Put": named | {"Item": small}}]
+        self.assertEqual(used("write_units", table.transact_write_items(TransactItems=both)), 12)
+        self.assertEqual(used("read_units", table.get_item(**named, Key=large)), 1)
+
     def test_a_delay_is_fifteen_minutes_at_most(self) -> None:
         queue = client("sqs").create_queue(QueueName=self.name)["QueueUrl"]
         with self.refused("DelaySeconds"):

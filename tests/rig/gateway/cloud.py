@@ -19,6 +19,7 @@ from .crashes import Crashes
 from .events import Events
 from .faults import Faults
 from .journal import Journal
+from .meter import Meter
 from .web import HangUpError, Json, Request, Response
 
 Handler = Callable[[Call], Json | Response]
@@ -58,6 +59,7 @@ class Cloud:
         self.emulator = emulator.Emulator(url)
         self.journal = Journal(folder)
         self.events = Events(self.journal)
+        self.meter = Meter()
         self.faults = Faults()
         self.crashes = Crashes()
         self.services: dict[str, Service] = {}
@@ -84,7 +86,9 @@ class Cloud:
             response = self._perform(call)
         except AwsError as error:
             response = wire.encode_error(service, protocol, error)
-        self.journal.record(call, self._error_code(call, response), fault.kind if fault else None)
+        code = self._error_code(call, response)
+        self.journal.record(call, code, fault.kind if fault else None)
+        self.meter.count_call(call, None if code else response)
         if self.crashes.strikes(call, "after") or (fault and fault.kind == "lost-reply"):
             raise HangUpError
         return response

@@ -146,6 +146,10 @@ class Control:
     def control_invocations(self, _place: Place, mentions: str = "") -> list[Json]:
         return _mentioning(self._functions.invocations, mentions)
 
+    def control_usage(self, _place: Place) -> dict[str, float]:
+        """What roles and functions have used since this was last asked."""
+        return self._cloud.meter.take()
+
     def control_violations(self, _place: Place) -> list[str]:
         return self._cloud.journal.violations
 

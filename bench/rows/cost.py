@@ -1,0 +1,161 @@
+"""What does a run cost on AWS, and an installation that does nothing?"""
+
+import base64
+import io
+import json
+import time
+import zipfile
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from bench import prices
+from bench.prices import price
+from bench.rig import STACK, Rig, installed, wait_for
+from bench.setting import Setting, UnmeasuredError, say
+from bench.table import Line, Row
+
+ACCOUNTS, EACH, SECONDS = 50, 2, 180
+STEPS = ACCOUNTS * EACH
+PIPELINE, BUCKET, KEY = "bench", "bench-source", "source.zip"
+MONTH = 30 * 24 * 3600
+# Lambda holds a poll open for 20 seconds. Its guide says five at once, and as few as two on a quiet queue.
+POLL_SECONDS, FEWEST_POLLS, MOST_POLLS = 20, 2, 5
+# For the model of wake-ups that come one at a time, to a driver of 1 GB.
+CALL_SECONDS = 0.025
+
+
+def set_up(rig: Rig, folder: Path) -> str:
+    """Registers the pipeline and opens its accounts. Gives its file."""
+    accounts = {f"a{number}": {"account": f"{number:012}", "region": "us-east-1"} for number in range(1, ACCOUNTS + 1)}
+    stage = {"each": ["*"], "steps": [{"name": f"s{at}", "run": f"sleep {SECONDS}"} for at in range(EACH)]}
+    file = json.dumps({"version": 1, "name": PIPELINE, "environments": accounts, "stages": {"deploy": stage}})
+    (folder / "towpath.yml").write_text(file)
+    rig.aws("s3", "CreateBucket", Bucket=BUCKET)
+    rig.towpath("register", "--stack", STACK, "--s3", f"s3://{BUCKET}/{KEY}", cwd=folder)
+    outputs = rig.aws("cloudformation", "DescribeStacks", StackName=f"towpath-pipeline-{PIPELINE}")["Stacks"][0]
+    role = next(it["OutputValue"] for it in outputs["Outputs"] if it["OutputKey"] == "PipelineRoleArn")
+    stack = {
+        "TemplateBody": rig.towpath("policy", "--environments", cwd=folder),
+        "Parameters": [{"ParameterKey": "PipelineRoleArn", "ParameterValue": role}],
+        "Capabilities": ["CAPABILITY_NAMED_IAM"],
+    }
+    numbers = [environment["account"] for environment in accounts.values()]
+    for account in numbers:
+        rig.aws("cloudformation", "CreateStack", account, StackName="environment", **stack)
+
+    def is_made(account: str) -> bool:
+        stacks = rig.aws("cloudformation", "DescribeStacks", account, StackName="environment")["Stacks"]
+        return bool(stacks[0]["StackStatus"] == "CREATE_COMPLETE")
+
+    wait_for("the accounts' stacks", 120, lambda: all(map(is_made, numbers)))
+    return file
+
+
+def release(rig: Rig, folder: Path, file: str, number: int) -> Counter[str]:
+    """From the upload to the last wake-up. The run is watched in the table, as `status` would be counted."""
+    say(f"   run {number}: about {EACH * SECONDS // 60} minutes")
+    with zipfile.ZipFile(source := io.BytesIO(), "w") as archive:
+        archive.writestr("towpath.yml", file)
+        archive.writestr("version", str(number))
+    rig.usage()
+    rig.aws("s3", "PutObject", Bucket=BUCKET, Key=KEY, Body={"base64": base64.b64encode(source.getvalue()).decode()})
+
+    def has_ended() -> bool:
+        key = {"pk": {"S": "pipelines"}, "sk": {"S": PIPELINE}}
+        record = json.loads(rig.aws("dynamodb", "GetItem", TableName=STACK, Key=key)["Item"]["body"]["S"])["record"]
+        return bool(record["last_run"] == number and not record["active"])
+
+    began = time.monotonic()
+    wait_for(f"run {number}", 3 * EACH * SECONDS + 120, has_ended)
+    seconds, usage = time.monotonic() - began, rig.usage()
+    status = json.loads(rig.towpath("status", "--stack", STACK, "--json", cwd=folder))
+    if (status["counts"]["succeeded"], usage["codebuild:StartBuild"]) != (STEPS, STEPS):
+        raise UnmeasuredError(f"run {number} did not build each of its {STEPS} steps once: {status['headline']}")
+    usage["seconds"] = round(seconds)
+    return usage
+
+
+def one_at_a_time(usage: Mapping[str, float]) -> dict[str, float]:
+    """The rig hands wake-ups over in batches, which Lambda need not."""
+    more = usage["messages"] - usage["batches"]
+    return dict(usage) | {
+        "invocations": usage["invocations"] + more,
+        "queue_requests": usage["queue_requests"] + 2 * more,
+        "log_bytes": usage["log_bytes"] + more * 340,
+        "gb_seconds": usage["calls"] * CALL_SECONDS,
+    }
+
+
+def beside_v2(what: str, usage: Mapping[str, float], *, is_judged: bool = False) -> Line:
+    ours, theirs = price(usage), STEPS * SECONDS / 60 * prices.CODEPIPELINE_V2_MINUTE
+    shown = f"${ours:.4f}, {theirs / ours:.0f} times below"
+    if is_judged:
+        return Line(what, shown, f"${theirs:.2f}", "100 times below", theirs >= 100 * ours)
+    return Line(what, shown, f"${theirs:.2f}")
+
+
+def sweep(rig: Rig) -> Counter[str]:
+    """The cheapest of a few: the first starts the functions, and the rig's own schedule may fire in another."""
+
+    def one() -> Counter[str]:
+        rig.usage()
+        rig.control("sweep")
+        return rig.usage()
+
+    usage = min((one() for _ in range(3)), key=price)
+    if not usage["invocations"]:
+        raise UnmeasuredError("the sweep invoked no function")
+    return usage
+
+
+def standing(rig: Rig, usage: Mapping[str, float], polls: int) -> float:
+    """A month of the queues, alarms and schedule that the installation really has."""
+    queues = len(rig.aws("lambda", "ListEventSourceMappings")["EventSourceMappings"])
+    alarms = len(rig.aws("cloudwatch", "DescribeAlarms")["MetricAlarms"])
+    (rate,) = filter(None, (rule.get("ScheduleExpression") for rule in rig.aws("events", "ListRules")["Rules"]))
+    sweeps = MONTH / 60 / int(rate.removeprefix("rate(").removesuffix(" minutes)"))
+    polling = price({"queue_requests": queues * polls * MONTH / POLL_SECONDS})
+    return polling + alarms * prices.ALARM_MONTH + sweeps * price(usage)
+
+
+def bill(usage: Mapping[str, float]) -> str:
+    shares = sorted(((price({unit: usage.get(unit, 0)}) / price(usage), unit) for unit in prices.UNITS), reverse=True)
+    parts = [
+        f"{usage[unit] / STEPS:,.{0 if unit == 'log_bytes' else 2}f} {prices.UNITS[unit][0]} ({share:.0%})"
+        for share, unit in shares
+        if share >= 0.005
+    ]
+    return ", ".join(parts)
+
+
+def measure(setting: Setting) -> Row:
+    with installed(setting) as rig:
+        bare = sweep(rig)
+        file = set_up(rig, setting.folder)
+        first, known = (release(rig, setting.folder, file, number) for number in (1, 2))
+        swept = sweep(rig)
+        idle, busiest = (standing(rig, swept, polls) for polls in (FEWEST_POLLS, MOST_POLLS))
+        pipeline = idle - standing(rig, bare, FEWEST_POLLS)
+    looks = [usage["codebuild:BatchGetBuilds"] / STEPS for usage in (first, known)]
+    # A task for each step that waits for its build by itself, and a Map state around the accounts.
+    transitions = (STEPS + 3) * prices.STEP_FUNCTIONS_TRANSITION
+    runs = (prices.CODEPIPELINE_V1_MONTH - idle) / price(known)
+    lines = [
+        beside_v2("A run whose durations are known, beside CodePipeline V2", known, is_judged=True),
+        beside_v2("The first run", first),
+        beside_v2("The former, if no two wake-ups shared an invocation (modelled)", one_at_a_time(known)),
+        Line("Looks at each build", f"{looks[1]:.1f}", f"{looks[0]:.1f} in the first run", "about 6", looks[1] < 6.5),
+        Line(
+            "Beside Step Functions (modelled)", f"{price(known) / transitions:.1f} times as much", f"${transitions:.4f}"
+        ),
+        Line("Beside CodePipeline V1", f"cheaper below {runs:.0f} such runs a month", "$1 a month"),
+        Line("A month idle with one pipeline (polls modelled)", f"${idle:.2f}", "", "at most $0.50", idle <= 0.5),
+        Line(f"The same with {MOST_POLLS} polls open on each queue, not {FEWEST_POLLS}", f"${busiest:.2f}", ""),
+        Line("Each further pipeline, for a month", f"${pipeline:.2f}", ""),
+    ]
+    title = f"Cost on AWS: {ACCOUNTS} accounts, {EACH} steps of {SECONDS // 60} minutes each"
+    usages = {"first run": first, "second run": known, "sweep": swept, "sweep with no pipeline": bare}
+    return Row(
+        title, lines, usages, [f"A step of the second run on AWS used, with their shares of its cost: {bill(known)}."]
+    )

@@ -1,0 +1,102 @@
+"""What AWS would bill for the calls of roles and the invocations of functions, in each service's own units."""
+
+import json
+import math
+import threading
+from collections import defaultdict
+from typing import Any
+
+from .call import Call
+from .web import Json, Response
+
+_READ_UNIT, _WRITE_UNIT = 4096, 1024
+# Lambda's own START, END and REPORT lines, and what CloudWatch adds to the size of each line.
+_INVOCATION_LOG_BYTES, _LINE_BYTES = 340, 26
+
+
+def _size(item: Json) -> int:
+    """A number counts as its digits, which is about twice what DynamoDB takes it for."""
+    return sum(len(name) + len(str(*value.values()).encode()) for name, value in item.items())
+
+
+def _units(size: int, unit: int) -> int:
+    return max(1, math.ceil(size / unit))
+
+
+class Meter:
+    def __init__(self) -> None:
+        self._used: dict[str, float] = defaultdict(float)
+        self._sizes: dict[tuple[str, ...], int] = {}
+        self._lock = threading.Lock()
+
+    def take(self) -> dict[str, float]:
+        with self._lock:
+            used, self._used = self._used, defaultdict(float)
+        return used
+
+    def count_call(self, call: Call, response: Response | None) -> None:
+        """A call that failed has no `response`, and counts in full. Those of builds and of tests do not count."""
+        with self._lock:
+            units = self._of_table(call, response) if call.service == "dynamodb" else _of_requests(call)
+            if call.caller.role and not call.internal:
+                for name, amount in (units | {"calls": 1, f"{call.service}:{call.name}": 1}).items():
+                    self._used[name] += amount
+
+    def count_invocation(self, megabytes: int, event: Any, seconds: float, log: str) -> None:
+        messages = len(event.get("Records", [])) if isinstance(event, dict) else 0
+        units = {
+            "invocations": 1,
+            "gb_seconds": math.ceil(seconds * 1000) / 1000 * megabytes / 1024,
+            "log_bytes": _INVOCATION_LOG_BYTES + len(log.encode()) + _LINE_BYTES * len(log.splitlines()),
+            "messages": messages,
+            "batches": 1 if messages else 0,
+            # Lambda receives the batch, and deletes it.
+            "queue_requests": 2 if messages else 0,
+        }
+        with self._lock:
+            for name, amount in units.items():
+                self._used[name] += amount
+
+    def _of_table(self, call: Call, response: Response | None) -> dict[str, int]:
+        """Reads count as strongly consistent. One that finds nothing still takes a unit."""
+        reply, is_done = json.loads(response.body or b"{}") if response else {}, response is not None
+        match call.name:
+            case "GetItem":
+                return {"read_units": _units(_size(reply.get("Item", {})), _READ_UNIT)}
+            case "BatchGetItem":
+                asked = sum(len(table["Keys"]) for table in call.params["RequestItems"].values())
+                found = [item for items in reply.get("Responses", {}).values() for item in items]
+                return {"read_units": asked + sum(_units(_size(item), _READ_UNIT) - 1 for item in found)}
+            case "Query" | "Scan":
+                return {"read_units": _units(sum(map(_size, reply.get("Items", []))), _READ_UNIT)}
+            case "PutItem" | "DeleteItem":
+                return {"write_units": self._write(call, call.params, is_done)}
+            case "TransactWriteItems":
+                parts = [part for item in call.params["TransactItems"] for part in item.items()]
+                units = [self._write(call, part, is_done and kind != "ConditionCheck") for kind, part in parts]
+                return {"write_units": 2 * sum(units)}
+        return {}
+
+    def _write(self, call: Call, request: Json, is_done: bool) -> int:
+        """The larger of the old item and the new one counts."""
+        named = request.get("Item") or request["Key"]
+        key = (*call.place, request["TableName"], str(named.get("pk")), str(named.get("sk")))
+        before, after = self._sizes.get(key, 0), _size(request.get("Item", {}))
+        if is_done:
+            self._sizes[key] = after
+        return _units(max(before, after), _WRITE_UNIT)
+
+
+def _of_requests(call: Call) -> dict[str, int]:
+    match call.service, call.name:
+        case "sqs", _:
+            return {"queue_requests": 1}
+        case "sns", _:
+            return {"topic_requests": 1}
+        case "events", "PutEvents":
+            return {"events": len(call.params["Entries"])}
+        case "s3", name if name.startswith(("Get", "Head")):
+            return {"bucket_reads": 1}
+        case "s3", name if not name.startswith(("Delete", "Abort")):
+            return {"bucket_writes": 1}
+    return {}
