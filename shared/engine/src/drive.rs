@@ -169,6 +169,7 @@ impl Engine {
                 more_mail: mail.len() == MAIL_PAGE,
                 driver,
                 lease,
+                has_rivals: self.ports.host.has_rivals(),
                 claimed_early: &self.claims.kinds,
             };
             let decision = session.decide(&|draft| fold::fold(draft, run, &round)).await?;

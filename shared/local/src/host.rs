@@ -124,6 +124,10 @@ impl Host for LocalHost {
         Span::seconds(1)
     }
 
+    fn has_rivals(&self) -> bool {
+        false
+    }
+
     fn is_attended(&self, run: &RunId) -> bool {
         match Lock::look(&self.run_lock(run)) {
             Ok(lock) => lock.held || (lock.note == SERVE && self.is_served(&run.pipeline)),

@@ -111,25 +111,23 @@ fn pipelines_pushed_together(count: usize) -> Traffic {
     traffic
 }
 
-/// `most` bounds the records written for each of the many. Writes that grew with the square would pass it by far.
+/// `most` bounds the records written for each of the many, those of commits that conflict included.
 fn grows_in_proportion(what: &str, sizes: [usize; 2], most: usize, story: fn(usize) -> Traffic) {
-    let [_, many] = sizes.map(|size| {
+    for size in sizes {
         let traffic @ Traffic { read, written, commits, conflicts } = story(size);
-        let counts =
-            json!({"what": what, "size": size, "read": read, "written": written, "commits": commits, "conflicts": conflicts});
+        let counts = json!({"what": what, "size": size, "read": read, "written": written, "commits": commits, "conflicts": conflicts});
         println!("\ncounted {counts}");
-        traffic
-    });
-    assert!(many.conflicts > 0, "the drivers never raced");
-    assert!(many.written <= most * sizes[1], "{} {what}: {many:?}", sizes[1]);
+        assert!(conflicts > 0, "the drivers never raced");
+        assert!(written <= most * size, "{size} {what}: {traffic:?}");
+    }
 }
 
 #[test]
 fn a_thousand_lanes_that_finish_in_the_same_instant_are_all_counted() {
-    grows_in_proportion("lanes", [100, 1_000], 40, lanes_finishing_together);
+    grows_in_proportion("lanes", [100, 1_000], 12, lanes_finishing_together);
 }
 
 #[test]
 fn a_hundred_pipelines_pushed_at_once_each_get_one_run() {
-    grows_in_proportion("pipelines", [10, 100], 200, pipelines_pushed_together);
+    grows_in_proportion("pipelines", [10, 100], 120, pipelines_pushed_together);
 }

@@ -20,6 +20,8 @@ pub struct Round<'a> {
     pub driver: u64,
     /// How long to keep rivals away if work remains. Zero when this driver is about to leave.
     pub lease: Span,
+    /// Other processes may be folding this run too.
+    pub has_rivals: bool,
     /// The kinds that this very process will start, and whose attempts it claims as it begins them.
     pub claimed_early: &'a [String],
 }
@@ -39,11 +41,18 @@ pub fn fold(draft: &mut Draft, run: &RunId, round: &Round) -> Folded {
     let Some(run) = Run::open(draft, run) else { return Folded::Done };
     let mut run = Run { claimed_early: round.claimed_early, ..run };
     let before = run.head.clone();
-    if let Some(Lease { holder, until }) = before.lease
-        && holder != round.driver
-        && until > run.draft.now
-    {
-        return Folded::Leased { until };
+    let now = run.draft.now;
+    let lease = (round.lease > Span::ZERO).then(|| Lease { holder: round.driver, until: now + round.lease });
+    // Results are coming in together, so rivals are about. Losing to one costs less with the head alone.
+    let is_crowded = round.has_rivals && round.mail.len() > 1 && lease.is_some();
+    match before.lease {
+        Some(Lease { holder, .. }) if holder == round.driver => {}
+        Some(Lease { until, .. }) if until > now => return Folded::Leased { until },
+        _ if is_crowded => {
+            run.draft.put(&keys::head(&before.run), &Head { lease, ..run.head });
+            return Folded::More;
+        }
+        _ => {}
     }
     run.unpause_if_due();
     let mut mail = round.mail.iter();
@@ -60,8 +69,7 @@ pub fn fold(draft: &mut Draft, run: &RunId, round: &Round) -> Folded {
             break;
         }
     }
-    run.head.lease =
-        (more && round.lease > Span::ZERO).then(|| Lease { holder: round.driver, until: run.draft.now + round.lease });
+    run.head.lease = lease.filter(|_| more || is_crowded);
     run.close_round(&before);
     if more || before.lease.is_some() { Folded::More } else { Folded::Done }
 }
@@ -74,7 +82,8 @@ pub fn fold_at_once(draft: &mut Draft, run: &RunId, step: &str, claimed_early: &
         return Folded::More;
     }
     let mail = [keys::cancel(run).key, keys::mail(run, &Mail::Step(step.to_owned())).key];
-    fold(draft, run, &Round { mail: &mail, more_mail: false, driver: 0, lease: Span::ZERO, claimed_early })
+    let round = Round { mail: &mail, more_mail: false, driver: 0, lease: Span::ZERO, has_rivals: false, claimed_early };
+    fold(draft, run, &round)
 }
 
 impl Run<'_, '_> {

@@ -133,6 +133,11 @@ pub trait Host: Send + Sync {
         Span::minutes(1)
     }
 
+    /// Whether several processes may act on one run's wake-ups at the same time.
+    fn has_rivals(&self) -> bool {
+        true
+    }
+
     /// Whether anything will act on the run's wake-ups. False once a local run's process has died.
     fn is_attended(&self, _run: &RunId) -> bool {
         true
