@@ -1,7 +1,7 @@
 //! The record of who did what.
 
 use towpath_core::time::Span;
-use towpath_engine::api::{AuditEntry, AuditQuery, CancelMode, Override};
+use towpath_engine::api::{AuditEntry, AuditQuery, Caller, CancelMode, Deed, Override, Verdict};
 
 use crate::world::{World, environments};
 
@@ -63,4 +63,47 @@ fn it_is_read_whole_across_pages_in_either_order() {
     let mut newest_first = world.audit(AuditQuery { newest_first: true, ..AuditQuery::default() });
     newest_first.reverse();
     assert_eq!((newest_first.len(), &newest_first), (211, &world.audit(AuditQuery::default())));
+}
+
+fn deployments(world: &World) -> Vec<String> {
+    world.audit(AuditQuery::default()).iter().filter(|entry| entry.action == Deed::Deployed).map(line).collect()
+}
+
+#[test]
+fn a_lane_is_on_record_again_if_its_retry_only_asked_and_not_at_all_if_it_was_unchanged() {
+    let world = World::new("stages: {a: {paths: [], steps: [run: ok, approval: {}]}}");
+    world.push("first");
+    for verdict in [Verdict::Reject, Verdict::Reject, Verdict::Approve] {
+        world.decide(Caller::Local("ann".into()), 1, None, verdict).unwrap();
+        _ = world.retry(1, None);
+    }
+    world.expect(world.push("docs"), "skipped", &[]);
+    assert_eq!(
+        deployments(&world),
+        ["Deployed: author, run 1, a, failed", "Deployed: author, run 1, a, succeeded, approved by ann"]
+    );
+}
+
+#[test]
+fn it_says_when_and_where_and_that_a_lane_which_lacked_aws_is_incomplete() {
+    let world = World::new(
+        "environments: {eu: {region: eu-west-1}}\nstages: {a: {each: [eu], steps: [run: ok, lambda: {function: f}]}}",
+    );
+    world.push("first");
+    world.advance(Span::minutes(1));
+    world.freeze(None);
+    let [_, deployed, froze] = &world.audit(AuditQuery::default())[..] else { panic!() };
+    assert_eq!((deployed.result.as_deref(), deployed.region.as_deref()), (Some("incomplete"), Some("eu-west-1")));
+    assert_eq!(froze.time, world.fake().now);
+}
+
+#[test]
+fn a_lane_has_had_what_a_rollback_restored_since_that_rollback() {
+    let world = World::new("stages: {a: {steps: [run: ok]}}");
+    world.push("first");
+    world.push("second");
+    world.advance(Span::minutes(1));
+    world.roll_back("a", None).unwrap();
+    let last = world.first_lane().last_success.unwrap();
+    assert_eq!((last.run, last.at), (1, Some(world.fake().now)));
 }

@@ -1,3 +1,5 @@
+use towpath_core::state::ErrorReason;
+use towpath_core::task::{Fault, Progress, Report};
 use towpath_core::time::Span;
 use towpath_engine::api::{ApiError, Caller, CancelMode};
 
@@ -64,4 +66,42 @@ fn only_operators_cancel_and_only_runs_that_have_not_ended() {
     assert!(matches!(cancel(OPERATOR, 2), Err(ApiError::NotFound(_))));
     assert_eq!(cancel("arn:aws:sts::111111111111:assumed-role/Operator/x", 1), Ok(()));
     assert!(matches!(cancel(OPERATOR, 1), Err(ApiError::Refused(_))));
+}
+
+#[test]
+fn a_step_that_is_cancelled_while_it_is_being_prepared_does_not_start() {
+    let world = World::new("stages: {a: {steps: [run: slow]}}");
+    world.push_quietly();
+    world.stall(
+        |state| state.service.preparations == 1,
+        || {
+            world.block_on(world.api().cancel(&world.id(1), CancelMode::Stop)).unwrap();
+            world.block_on(world.engine.handle(world.take_timer().wake)).unwrap();
+        },
+    );
+    world.expect(1, "cancelled", &[]);
+    assert!(world.operations("a.run").is_empty());
+}
+
+fn preparing() -> World {
+    let world = World::new("stages: {a: {steps: [run: slow]}}");
+    world.fake().service.prepared.insert("a.run".into(), Report::new(Progress::Running));
+    world.push("first");
+    world
+}
+
+#[test]
+fn a_long_preparation_ends_at_a_cancel_and_under_a_drain_goes_on_until_it_meets_an_error() {
+    let world = preparing();
+    world.cancel(1, CancelMode::Stop);
+    world.expect(1, "cancelled", &[]);
+    assert_eq!(world.fake().service.preparations, 1);
+
+    let world = preparing();
+    world.cancel(1, CancelMode::Drain);
+    world.advance(Span::minutes(1));
+    world.expect(1, "running", &[]);
+    world.fake().service.unprepared.insert("a.run".into(), Fault::error(ErrorReason::AccessDenied, "denied"));
+    world.advance(Span::minutes(1));
+    world.expect(1, "cancelled", &[]);
 }

@@ -1,14 +1,12 @@
 //! Checkpoints and child steps, through `pieces`: a kind that exists only here, and that no rule knows.
 
 use serde_json::json;
-use towpath_core::registration::Commit;
 use towpath_core::state::ErrorReason;
-use towpath_core::task::{Artifact, Child, Fault};
-use towpath_engine::Release;
+use towpath_core::task::{Child, Fault};
 use towpath_engine::api::CancelMode;
 use towpath_engine::ports::Wake;
 
-use crate::world::World;
+use crate::world::{World, environments};
 
 fn child(name: &str, needs: &[usize], command: &str) -> Child {
     Child { name: name.into(), needs: needs.to_vec(), settings: json!({"commands": [command]}) }
@@ -17,18 +15,7 @@ fn child(name: &str, needs: &[usize], command: &str) -> Child {
 fn family(children: Vec<Child>) -> World {
     let world = World::new("stages: {a: {steps: [{name: app, run: ok}, {name: smoke, run: ok}]}}");
     world.fake().service.stacks = children;
-    let mut plan = towpath_core::definition::parse(world.files["towpath.yml"].1.as_bytes()).unwrap().0.plan;
-    (plan.name, plan.steps[0].kind) = (world.name.clone(), "pieces".into());
-    let source = Artifact { key: "source.zip".into() };
-    let release = Release {
-        plan,
-        commit: Commit::default(),
-        source,
-        warnings: vec![],
-        starter: "me".into(),
-        auto_approve: false,
-    };
-    world.request(world.engine.release(release)).unwrap();
+    world.release(|release| release.plan.steps[0].kind = "pieces".into());
     world
 }
 
@@ -116,4 +103,38 @@ fn a_child_that_succeeded_before_a_retry_says_so_though_the_retry_is_cancelled()
     world.block_on(world.api().cancel(&run, CancelMode::Drain)).unwrap();
     world.wake(Wake::Step { run, step: "a.cdk".into(), due: None });
     world.expect(1, "cancelled", &[("a.cdk.net", "succeeded"), ("a.cdk.db", "cancelled")]);
+}
+
+#[test]
+fn children_count_towards_the_limit_on_steps_one_each() {
+    let stages = "stages: {a: {steps: [cdk: {}]}, b: {each: ['*'], steps: [run: ok]}}";
+    let world = World::new(&format!("{}\n{stages}", environments(100)));
+    let chain = (0..101_usize).map(|index| child(&format!("s{index}"), index.checked_sub(1).as_slice(), "slow"));
+    world.fake().service.stacks = chain.collect();
+    world.expect(world.push("first"), "running", &[("a.cdk.s0", "running")]);
+}
+
+#[test]
+fn a_childs_outputs_are_named_so_that_an_expression_can_read_them() {
+    let world = family(vec![child("my_db", &[], "Url=x"), child("eu/web", &[], "Url=y")]);
+    assert_eq!(Vec::from_iter(world.step(1, "a.app").outputs.into_keys()), ["eu-web_Url", "my_db_Url"]);
+}
+
+#[test]
+fn one_child_that_changes_something_restarts_a_self_update_and_only_the_parent_warns_of_drift() {
+    let world = World::new("stages: {a: {steps: [{self-update: true, cdk: {}}]}}");
+    let tools = Child { name: "tools".into(), needs: vec![], settings: json!({"stack": "tools"}) };
+    world.fake().service.stacks = vec![tools, child("web", &[0], "ok")];
+    world.fake().service.changes.insert("tools".into(), "always".into());
+    world.expect(world.push("first"), "succeeded", &[]);
+    let status = world.status(1);
+    assert_eq!((status.summary.restarts, status.warnings.len()), (1, 1));
+    assert!(status.warnings[0].contains("tools: Resources/Project"), "{:?}", status.warnings);
+}
+
+#[test]
+fn a_child_that_has_not_begun_has_an_empty_log() {
+    let world = family(stacks());
+    let has_log = |step| world.block_on(world.api().logs(&world.id(1), step, None)).is_ok();
+    assert_eq!(["a.app.net", "a.app.web", "a.app.nothing"].map(has_log), [true, true, false]);
 }

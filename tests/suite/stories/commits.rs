@@ -1,9 +1,9 @@
 //! What keeps rivals apart: what a commit holds and depends on, and the lease.
 
 use towpath_core::decide::{Draft, Snapshot, decide};
-use towpath_core::record::{Head, Lease, PipelineRecord, decode, encode, keys};
+use towpath_core::record::{Head, Lease, Mail, PipelineRecord, decode, encode, keys};
 use towpath_core::time::Span;
-use towpath_engine::api::{ApiError, Ballot, Verdict};
+use towpath_engine::api::{ApiError, Ballot, CancelMode, Verdict};
 use towpath_engine::ports::{Action, Expect, Stamp, Transaction, Write};
 
 use crate::world::World;
@@ -54,4 +54,16 @@ fn approving_a_run_closes_an_older_ones_approval_before_either_driver_has_woken(
     let late = world.request(world.api().decide(&world.id(1), &ballot));
     assert_eq!(late, Err(ApiError::Refused("ship.approval was superseded by a newer run".into())));
     assert_eq!(world.runs_of("ship.run"), [2]);
+}
+
+#[test]
+fn a_cancel_that_is_stored_just_after_its_run_has_ended_changes_nothing() {
+    let world = World::new("stages: {a: {steps: [run: fail]}}");
+    let (run, before) = (world.id(world.push("first")), world.status(1));
+    let mail = encode(&Mail::Cancel { mode: CancelMode::Stop, by: "someone".into() });
+    let writes = vec![Write { key: keys::cancel(&run).key, expect: Expect::Anything, action: Action::Put(mail) }];
+    world.block_on(world.engine.ports().store.commit(&Transaction { stamp: Stamp(1), writes })).unwrap();
+    world.wake(towpath_engine::ports::Wake::Run { run });
+    assert_eq!(world.status(1).summary, before.summary);
+    world.retry(1, None).unwrap();
 }

@@ -174,3 +174,16 @@ fn an_alarm_is_never_tolerated() {
     world.fake().service.unprepared.insert("a.e2.run".into(), Fault::failed(FailReason::Alarm, "5xx"));
     world.expect(world.push("first"), "failed", &[("a.e1.run", "succeeded"), ("b.run", "skipped: UpstreamFailed")]);
 }
+
+#[test]
+fn a_tolerated_failure_excuses_its_own_environment_all_the_way_down() {
+    let next = |stage| format!("{{each: ['*'], needs: ['{stage}.${{{{ environment.name }}}}'], steps: [run: ok]}}");
+    let (b, c) = (next("a"), next("b"));
+    let world = World::new(&format!(
+        "{}\nstages: {{a: {{each: ['*'], tolerate: 1, steps: [run: slow]}}, b: {b}, c: {c}}}",
+        environments(2)
+    ));
+    world.finish(world.push("first"), "a.e1.run");
+    world.fail(1, "a.e2.run");
+    world.expect(1, "partially_succeeded", &[("c.e1.run", "succeeded"), ("c.e2.run", UPSTREAM)]);
+}

@@ -9,11 +9,14 @@ mod children;
 mod commits;
 mod cost;
 mod crowds;
+mod drivers;
 mod edits;
 mod failures;
+mod freezes;
 mod holds;
 mod hotfixes;
 pub mod lanes;
+mod messages;
 mod order;
 mod pace;
 mod paths;
@@ -23,6 +26,7 @@ mod retries;
 mod rollbacks;
 mod sources;
 mod updates;
+mod wakes;
 
 mod lanes_on_sqlite {
     super::lanes::all!(crate::world::Ground::sqlite());

@@ -152,3 +152,46 @@ fn an_approval_with_always_asks_about_empty_change_sets_too() {
     push_and_preview(&world);
     world.expect(1, "waiting", &[("prod.approval", "waiting: Approval")]);
 }
+
+#[test]
+fn a_preview_has_a_token_of_its_own_may_look_into_a_protected_account_and_leaves_out_what_will_not_run() {
+    let world = World::new(&format!(
+        "environments: {{live: {{account: 333333333333}}}}\nstages: {{a: {{each: [live], steps: [approval: {{approvers: [{ANN}], \
+         preview: true}}, {{name: db, cloudformation: {{stack: db, template: t}}}}, {{if: false, cloudformation: {{stack: off, template: t}}}}]}}}}"
+    ));
+    world.register(|it| {
+        it.protection = Some(Protection { accounts: ["333333333333".to_owned()].into(), approvers: vec![ANN.into()] })
+    });
+    change(&world, "db", "one");
+    world.push("first");
+    world.advance(Span::seconds(5));
+    world.decide(Caller::Local(ANN.into()), 1, None, Verdict::Reject).unwrap();
+    world.retry(1, None).unwrap();
+    world.advance(Span::seconds(5));
+    let previews = world.fake().service.previews.clone();
+    assert!(
+        previews
+            .iter()
+            .all(|it| it.step == "a.live.db" && it.closed_accounts.is_empty() && it.approved_changes.is_none())
+    );
+    assert_ne!(previews[0].token, previews[previews.len() - 1].token);
+}
+
+#[test]
+fn the_page_says_why_a_step_asks_for_itself() {
+    let why = |world: &World| world.page(&world.link(1, ANN)).lanes.remove(0).message.unwrap_or_default();
+    assert!(why(&protected("")).contains("ship.live.x needs your approval"));
+    let world = previewing("");
+    change(&world, "web", "one");
+    push_and_preview(&world);
+    change(&world, "web", "two");
+    world.click(1, ANN);
+    assert!(why(&world).contains("What prod.web would change is not what was shown"));
+}
+
+#[test]
+fn auto_approve_prepares_nothing_to_show() {
+    let world = World::new("stages: {a: {steps: [approval: {show: missing.txt}, run: ok]}}");
+    world.release(|release| release.auto_approve = true);
+    world.expect(1, "succeeded", &[]);
+}

@@ -88,3 +88,27 @@ fn every_change_of_a_run_or_step_is_published_under_an_id_of_its_own() {
     );
     assert_eq!(events.iter().map(|event| &event.id).collect::<std::collections::BTreeSet<_>>().len(), 4);
 }
+
+#[test]
+fn a_source_that_is_repaired_is_no_longer_warned_of_though_nothing_was_pushed() {
+    let world = World::new(PIPELINE);
+    world.push("first");
+    world.fake().source_fault = Some(Fault::error(ErrorReason::AccessDenied, "denied"));
+    world.sweep();
+    world.fake().source_fault = None;
+    world.sweep();
+    assert_eq!(world.status(1).warnings, [""; 0]);
+}
+
+#[test]
+fn a_run_keeps_its_files_warnings_and_one_short_line_of_its_commits_subject_and_author() {
+    let world = World::new(PIPELINE);
+    world.release(|release| {
+        release.warnings.push("a script has CRLF".into());
+        release.commit.subject = "words\n".repeat(100_000);
+        release.commit.author = "name\n".repeat(100_000);
+    });
+    let status = world.status(1);
+    assert_eq!(status.warnings, ["a script has CRLF"]);
+    assert!(status.summary.subject.len() < 300 && !status.summary.subject.contains('\n'));
+}

@@ -1,5 +1,9 @@
 //! What an operator does to a world: start by hand, retry, roll back, freeze, and read the record.
 
+use towpath_core::record::{HistoryEntry, LaneRecord};
+use towpath_core::registration::Commit;
+use towpath_core::task::Artifact;
+use towpath_engine::Release;
 use towpath_engine::api::*;
 
 use super::World;
@@ -46,6 +50,26 @@ impl World {
                 return entries;
             }
         }
+    }
+
+    /// What all runs share of the first lane.
+    pub fn first_lane(&self) -> LaneRecord {
+        self.block_on(self.api().whereabouts(&self.name)).unwrap().lanes.remove(0).record
+    }
+
+    pub fn history(&self, run: u64) -> Vec<HistoryEntry> {
+        let page = self.block_on(self.api().history(&self.id(run), None)).unwrap();
+        page.records.into_iter().flat_map(|record| record.entries).collect()
+    }
+
+    /// As `towpath run` does: with no source to read, and no commit.
+    pub fn release(&self, change: impl FnOnce(&mut Release)) {
+        let mut plan = towpath_core::definition::parse(self.files["towpath.yml"].1.as_bytes()).unwrap().0.plan;
+        plan.name.clone_from(&self.name);
+        let (commit, source) = (Commit::default(), Artifact { key: "source.zip".into() });
+        let mut release = Release { plan, commit, source, warnings: vec![], starter: "me".into(), auto_approve: false };
+        change(&mut release);
+        self.request(self.engine.release(release)).unwrap();
     }
 
     pub fn last_run(&self) -> u64 {

@@ -5,6 +5,7 @@ mod control;
 pub mod fakes;
 pub mod memory;
 pub mod service;
+mod stalls;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, MutexGuard};

@@ -55,6 +55,13 @@ pub struct Service {
     pub unprepared: BTreeMap<String, Fault>,
     pub refused: BTreeMap<String, Fault>,
     pub unfollowed: BTreeMap<String, Fault>,
+    pub unstopped: BTreeMap<String, Fault>,
+    /// By step id: what preparing and following it report, whatever is so.
+    pub prepared: BTreeMap<String, Report>,
+    pub followed: BTreeMap<String, Report>,
+    /// How often a step was prepared.
+    pub preparations: usize,
+    pub previews: Vec<Task>,
     /// Steps whose next start happens, but whose answer is lost.
     pub lose_reply: BTreeSet<String>,
     pub queued: BTreeSet<String>,
@@ -81,11 +88,15 @@ fn change_set(task: &Task, service: &Service) -> Option<ChangeSet> {
 
 impl State {
     fn prepare(&mut self, task: &Task) -> Result<Report, Fault> {
+        self.service.preparations += 1;
         let account = task.environment.as_ref().and_then(|environment| environment.account.as_ref());
         if let Some(account) = account.filter(|account| task.closed_accounts.contains(*account)) {
             return Err(Fault::protected(account));
         }
         self.service.unprepared.get(&task.step).cloned().map_or(Ok(()), Err)?;
+        if let Some(report) = self.service.prepared.get(&task.step) {
+            return Ok(report.clone());
+        }
         if ["cdk", "pieces"].contains(&task.kind.as_str()) && task.child.is_none() {
             let done: u64 = task.checkpoint()?.unwrap_or_default();
             self.service.pieces.push(done);
@@ -180,6 +191,9 @@ impl StepDriver for Fakes {
                 Move::Start { .. } if late => Err(Fault::waiting(WaitReason::Backoff, "the claim ran out")),
                 Move::Start { .. } => state.start(task),
                 Move::Find { .. } if state.is_unlisted(task) => Ok(Report::new(Progress::NotFound)),
+                Move::Follow if state.service.followed.contains_key(&task.step) => {
+                    Ok(state.service.followed[&task.step].clone())
+                }
                 _ => state.service.unfollowed.get(&task.step).cloned().map_or_else(|| Ok(state.describe(task)), Err),
             }
         };
@@ -188,6 +202,7 @@ impl StepDriver for Fakes {
 
     async fn cancel(&self, task: &Task) -> Result<Report, Fault> {
         self.call(|state| {
+            state.service.unstopped.get(&task.step).cloned().map_or(Ok(()), Err)?;
             let stopped = state.now + state.service.stopping_takes;
             let operations = state.service.operations.iter_mut().filter(|it| it.task.token == task.token);
             for operation in operations.filter(|it| it.end.is_none_or(|(at, _)| at > stopped)) {
@@ -208,6 +223,7 @@ impl StepDriver for Fakes {
 
     async fn preview(&self, task: &Task) -> Result<Previewed, Fault> {
         self.call(|state| {
+            state.service.previews.push(task.clone());
             Ok(match change_set(task, &state.service) {
                 None => Previewed::Unable,
                 Some(_) if task.checkpoint.is_null() => Previewed::Pending { checkpoint: json!("creating") },
