@@ -19,18 +19,21 @@ impl Attempt {
         if self.ran >= usual {
             return Span((self.ran - usual).0 / 2 + usual.0 / 30).max(SHORTEST).min(longest);
         }
-        let stride = match &self.operation {
-            _ if self.ran < FIRST_LOOK => FIRST_LOOK.min(longest),
-            Some(_) => Span(usual.0 / 3).min(LONGEST_WITH_EVENTS).max(longest),
-            None => longest,
+        // With no event to tell of the end, only a look that comes early can show that the step has become quicker.
+        let early = usual - Span(usual.0 / 8);
+        let (until, stride) = match &self.operation {
+            _ if self.ran < FIRST_LOOK => (usual, FIRST_LOOK.min(longest)),
+            Some(_) => (usual, Span(usual.0 / 3).min(LONGEST_WITH_EVENTS).max(longest)),
+            None if self.ran + SHORTEST < early => (early, longest),
+            None => (usual, longest),
         };
-        (usual - self.ran).max(SHORTEST).min(stride)
+        (until - self.ran).max(SHORTEST).min(stride)
     }
 
     /// For an operation that was running at the last look and has succeeded `since` then: its duration, if that
     /// is news. An event comes at the end, but a timer only some time after it.
     pub(super) fn lesson(&self, since: Span, by_event: bool) -> Option<Span> {
         let (usual, took) = (self.usual?, self.ran + if by_event { since } else { Span(since.0 / 2) });
-        (took.max(usual) >= WORTH_REMEMBERING && took.0.abs_diff(usual.0) > usual.0 / 5).then_some(took)
+        (took.max(usual) >= WORTH_REMEMBERING && took.0.abs_diff(usual.0) > usual.0 / 10).then_some(took)
     }
 }
