@@ -142,9 +142,14 @@ def measure(setting: Setting) -> Row:
     transitions = (STEPS + 3) * prices.STEP_FUNCTIONS_TRANSITION
     runs = (prices.CODEPIPELINE_V1_MONTH - idle) / price(known)
     lines = [
-        beside_v2("A run whose durations are known, beside CodePipeline V2", known, is_judged=True),
-        beside_v2("The first run", first),
-        beside_v2("The former, if no two wake-ups shared an invocation (modelled)", one_at_a_time(known)),
+        beside_v2("The first run, beside CodePipeline V2", first),
+        beside_v2("The second, which knows how long its steps take", known, is_judged=True),
+        beside_v2("The second, if no two wake-ups shared an invocation (modelled)", one_at_a_time(known)),
+        Line(
+            "Its length, beside its steps' own",
+            f"{known['seconds']} s; at first {first['seconds']} s",
+            f"{EACH * SECONDS} s",
+        ),
         Line("Looks at each build", f"{looks[1]:.1f}", f"{looks[0]:.1f} in the first run", "about 6", looks[1] < 6.5),
         Line(
             "Beside Step Functions (modelled)", f"{price(known) / transitions:.1f} times as much", f"${transitions:.4f}"
@@ -156,6 +161,6 @@ def measure(setting: Setting) -> Row:
     ]
     title = f"Cost on AWS: {ACCOUNTS} accounts, {EACH} steps of {SECONDS // 60} minutes each"
     usages = {"first run": first, "second run": known, "sweep": swept, "sweep with no pipeline": bare}
-    return Row(
-        title, lines, usages, [f"A step of the second run on AWS used, with their shares of its cost: {bill(known)}."]
-    )
+    figures = {name: dict(usage) for name, usage in usages.items()}
+    note = f"Each step of the second run on AWS used, with the share of its cost: {bill(known)}."
+    return Row(title, lines, figures, [note])
