@@ -153,6 +153,7 @@ pub fn an_approval_reminds_once_and_then_expires(ground: Ground) {
     assert_eq!(world.page(&link).state, LinkState::Expired);
     assert!(matches!(world.post(&link, Verdict::Approve, &lanes), Err(ApiError::Refused(_))));
     world.expect(1, "failed", &[("prod.e1.approval", "failed: Expired")]);
+    assert_eq!(world.page(&link).state, LinkState::Expired);
 }
 
 pub fn without_self_neither_the_author_nor_the_starter_may_approve(ground: Ground) {
@@ -167,6 +168,8 @@ pub fn without_self_neither_the_author_nor_the_starter_may_approve(ground: Groun
     assert_eq!((world.mail(ANN).len(), world.mail(BOB).len()), (1, 2));
     world.click(2, BOB);
     world.expect(2, "succeeded", &[]);
+    world.decide(Caller::Local(AUTHOR.into()), world.push("regretted"), None, Verdict::Reject).unwrap();
+    world.expect(3, "failed", &[("prod.approval", "failed: Rejected")]);
 }
 
 pub fn roles_decide_by_command_and_only_when_they_are_asked(ground: Ground) {
@@ -174,7 +177,7 @@ pub fn roles_decide_by_command_and_only_when_they_are_asked(ground: Ground) {
     let session = |role: &str| Caller::Iam(format!("arn:aws:sts::111111111111:assumed-role/{role}/x"));
     assert!(matches!(
         world.decide(Caller::Iam(OPERATOR.into()), 1, None, Verdict::Approve),
-        Err(ApiError::Forbidden(_))
+        Err(ApiError::Forbidden(why)) if why.ends_with("role/Release")
     ));
     world.decide(session("Release"), 1, None, Verdict::Approve).unwrap();
     world.expect(1, "succeeded", &[]);
@@ -212,6 +215,8 @@ pub fn a_command_without_a_target_never_approves_two_stages(ground: Ground) {
     assert!(matches!(decide(Some("tes")), Err(ApiError::NotFound(_))));
     decide(Some("test")).unwrap();
     world.expect(1, "waiting", &[("test.approval", "succeeded"), ("testing.approval", "waiting: Approval")]);
+    assert!(matches!(decide(Some("test")), Err(ApiError::Refused(why)) if why.ends_with("waiting: testing.approval")));
+    assert_eq!(decide(None).unwrap()[0].step, "testing.approval");
 }
 
 pub fn the_page_lists_the_commits_since_what_the_lane_last_got(ground: Ground) {

@@ -1,7 +1,9 @@
 //! The record of who did what.
 
+use towpath_core::record::HistoryEntry;
+use towpath_core::registration::Protection;
 use towpath_core::time::Span;
-use towpath_engine::api::{AuditEntry, AuditQuery, Caller, CancelMode, Deed, Override, Verdict};
+use towpath_engine::api::{AuditEntry, AuditQuery, Ballot, Caller, CancelMode, Deed, Override, Verdict};
 
 use crate::world::{World, environments};
 
@@ -106,4 +108,41 @@ fn a_lane_has_had_what_a_rollback_restored_since_that_rollback() {
     world.roll_back("a", None).unwrap();
     let last = world.first_lane().last_success.unwrap();
     assert_eq!((last.run, last.at), (1, Some(world.fake().now)));
+}
+
+#[test]
+fn a_retry_is_on_record_under_its_own_name_and_not_under_the_reason_of_its_run() {
+    let world =
+        World::new("environments: {live: {account: 333333333333}}\nstages: {a: {each: [live], steps: [run: fail]}}");
+    world.fake().commit("first", &world.files);
+    let run = world.id(world.start(&[], &[Override::Freeze]));
+    world.request(world.engine.api(Caller::Local("bob".into())).retry(&run, Some("a"))).unwrap();
+    let entries = world.audit(AuditQuery { account: Some("333333333333".into()), ..AuditQuery::default() });
+    assert!(entries.iter().any(|entry| line(entry) == "Retried: bob, run 1, a, past freeze"), "{entries:?}");
+}
+
+#[test]
+fn each_vote_is_on_record_once_with_its_comment_and_in_history_once_without() {
+    let world =
+        World::new("environments: {live: {account: 333333333333}}\nstages: {a: {each: [live], steps: [run: slow]}}");
+    let (accounts, approvers) = (["333333333333".to_owned()].into(), vec!["ann@example.com".to_owned()]);
+    world.register(|registration| registration.protection = Some(Protection { accounts, approvers }));
+    let ann = world.engine.api(Caller::Local("ann@example.com".into()));
+    for verdict in [Verdict::Reject, Verdict::Approve] {
+        let ballot = Ballot { target: None, verdict, comment: Some("because".into()) };
+        world.request(ann.decide(&world.id(world.push("next")), &ballot)).unwrap();
+        world.advance(Span::minutes(1));
+    }
+    world.finish(2, "a.live.run");
+    let entries = world.audit(AuditQuery::default());
+    let votes = entries.iter().filter(|entry| matches!(entry.action, Deed::Approved | Deed::Rejected));
+    assert_eq!(
+        Vec::from_iter(votes.map(line)),
+        ["Rejected: ann, run 1, a.live.run, because", "Approved: ann, run 2, a.live.run, because"]
+    );
+    let comments = [1, 2].into_iter().flat_map(|run| world.history(run)).filter_map(|entry| match entry {
+        HistoryEntry::Votes { votes, .. } => Some(votes[0].comment.clone()),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(comments), [None, None]);
 }

@@ -1,7 +1,7 @@
 use towpath_core::state::ErrorReason;
 use towpath_core::task::{Fault, Progress, Report};
 use towpath_core::time::Span;
-use towpath_engine::api::{ApiError, Caller, CancelMode};
+use towpath_engine::api::{ApiError, Caller, CancelMode, Verdict};
 
 use crate::world::service::End;
 use crate::world::{OPERATOR, World};
@@ -33,6 +33,9 @@ fn drain_lets_running_steps_finish_and_retries_nothing() {
         world.cancel(1, CancelMode::Drain);
         world.advance(Span::minutes(10));
         world.expect(1, "running", &[("a.x", "running"), ("a.y", "cancelled")]);
+        assert_eq!(world.step(1, "a.y").message, "cancelled by someone@example.com");
+        let approved = world.decide(Caller::Local("ann".into()), 1, None, Verdict::Approve);
+        assert!(matches!(approved, Err(ApiError::Refused(why)) if why.starts_with("nothing waits for approval")));
         world.end(1, "a.x", end);
         world.expect(1, "cancelled", &[("a.x", state)]);
     }
@@ -104,4 +107,26 @@ fn a_long_preparation_ends_at_a_cancel_and_under_a_drain_goes_on_until_it_meets_
     world.fake().service.unprepared.insert("a.run".into(), Fault::error(ErrorReason::AccessDenied, "denied"));
     world.advance(Span::minutes(1));
     world.expect(1, "cancelled", &[]);
+}
+
+#[test]
+fn a_cancel_waits_for_a_start_that_may_have_happened_and_makes_no_new_attempt() {
+    let world = World::new("stages: {a: {steps: [run: slow]}}");
+    world.fake().service.refused.insert("a.run".into(), Fault::unreachable("no route"));
+    world.cancel(world.push("first"), CancelMode::Stop);
+    world.advance(Span::minutes(2));
+    world.expect(1, "waiting", &[("a.run", "waiting: Stopping")]);
+    world.advance(Span::minutes(3));
+    world.expect(1, "cancelled", &[]);
+    assert_eq!(world.step(1, "a.run").attempt, 1);
+}
+
+#[test]
+fn a_step_of_a_run_that_drains_asks_nobody_about_its_changes() {
+    let world = preparing();
+    world.cancel(1, CancelMode::Drain);
+    world.fake().service.prepared.insert("a.run".into(), Report::new(Progress::Unapproved(Vec::new())));
+    world.advance(Span::minutes(1));
+    world.expect(1, "cancelled", &[("a.run", "cancelled")]);
+    assert!(!format!("{:?}", world.history(1)).contains("Error"), "{:?}", world.history(1));
 }

@@ -135,6 +135,6 @@ fn one_child_that_changes_something_restarts_a_self_update_and_only_the_parent_w
 #[test]
 fn a_child_that_has_not_begun_has_an_empty_log() {
     let world = family(stacks());
-    let has_log = |step| world.block_on(world.api().logs(&world.id(1), step, None)).is_ok();
-    assert_eq!(["a.app.net", "a.app.web", "a.app.nothing"].map(has_log), [true, true, false]);
+    let is_empty = |step| Some(world.block_on(world.api().logs(&world.id(1), step, None)).ok()?.page.text.is_empty());
+    assert_eq!(["a.app.net", "a.app.web", "a.app.nothing"].map(is_empty), [Some(false), Some(true), None]);
 }

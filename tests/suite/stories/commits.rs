@@ -4,10 +4,11 @@ use towpath_core::decide::{Draft, Snapshot, decide};
 use towpath_core::record::{Head, Lease, Mail, PipelineRecord, decode, encode, keys};
 use towpath_core::time::Span;
 use towpath_engine::api::{ApiError, Ballot, CancelMode, Verdict};
-use towpath_engine::ports::{Action, Expect, Stamp, Transaction, Write};
+use towpath_engine::ports::{Action, Expect, Stamp, Transaction, Wake, Write};
 
 use crate::world::World;
 use crate::world::fakes::DAWN;
+use crate::world::service::End;
 
 #[test]
 fn a_commit_depends_on_what_its_rule_relied_on_and_a_rule_that_changes_nothing_commits_nothing() {
@@ -63,7 +64,22 @@ fn a_cancel_that_is_stored_just_after_its_run_has_ended_changes_nothing() {
     let mail = encode(&Mail::Cancel { mode: CancelMode::Stop, by: "someone".into() });
     let writes = vec![Write { key: keys::cancel(&run).key, expect: Expect::Anything, action: Action::Put(mail) }];
     world.block_on(world.engine.ports().store.commit(&Transaction { stamp: Stamp(1), writes })).unwrap();
-    world.wake(towpath_engine::ports::Wake::Run { run });
+    world.wake(Wake::Run { run });
     assert_eq!(world.status(1).summary, before.summary);
     world.retry(1, None).unwrap();
+}
+
+#[test]
+fn the_sweep_frees_a_run_that_was_never_told_that_the_one_ahead_has_ended() {
+    let world = World::new("stages: {a: {steps: [run: slow]}}");
+    let (first, second) = (world.id(world.push("first")), world.id(world.push("second")));
+    world.end_quietly(1, "a.run", End::Success);
+    world.block_on(world.engine.handle(Wake::Step { run: first, step: "a.run".into(), due: None })).unwrap();
+    let key = keys::mail(&second, &Mail::Lane("a".into())).key;
+    let writes = vec![Write { key, expect: Expect::Anything, action: Action::Delete }];
+    world.block_on(world.engine.ports().store.commit(&Transaction { stamp: Stamp(1), writes })).unwrap();
+    world.advance(Span::minutes(1));
+    world.expect(2, "waiting", &[]);
+    world.sweep();
+    world.expect(2, "running", &[]);
 }

@@ -2,7 +2,7 @@
 
 use towpath_core::record::HistoryEntry;
 use towpath_core::state::{ErrorReason, WaitReason};
-use towpath_core::task::{Fault, Progress, Report};
+use towpath_core::task::{Child, Fault, Progress, Report};
 use towpath_core::time::Span;
 use towpath_engine::api::CancelMode;
 
@@ -104,11 +104,38 @@ fn a_stop_that_gets_nowhere_is_tried_past_the_timeout_and_the_step_is_cancelled_
 }
 
 #[test]
-fn a_step_has_a_log_once_it_has_begun_and_an_unknown_one_is_not_found() {
-    let world = World::new("stages: {a: {steps: [run: slow, {name: later, run: ok}]}}");
-    let run = world.id(world.push("first"));
-    let ended = |step| world.block_on(world.api().logs(&run, step, None)).ok().map(|log| log.ended);
-    assert_eq!(["a.run", "a.later", "a.nothing"].map(ended), [Some(false), Some(false), None]);
-    world.finish(1, "a.run");
-    assert_eq!(ended("a.run"), Some(true));
+fn a_step_has_a_log_once_it_has_begun_and_one_outside_the_run_is_not_found() {
+    let world = World::new("stages: {a: {steps: [run: ok]}, b: {steps: [run: slow, {name: later, run: ok}]}}");
+    let log = |run, step| {
+        let log = world.block_on(world.api().logs(&world.id(run), step, None));
+        log.ok().map(|log| (log.page.text, log.ended))
+    };
+    world.push("first");
+    assert_eq!(log(1, "a.run"), Some(("the log of a.run".into(), true)));
+    assert_eq!(log(1, "b.run"), Some(("the log of b.run".into(), false)));
+    assert_eq!((log(1, "b.later"), log(1, "b.nothing")), (Some((String::new(), false)), None));
+    world.push("second");
+    world.roll_back("a", None).unwrap();
+    assert_eq!((log(3, "a.run").is_some(), log(3, "b.run")), (true, None));
+}
+
+#[test]
+fn a_start_is_told_what_its_preparation_kept() {
+    let world = one_step("");
+    world.fake().service.prepared.insert("a.run".into(), Report::new(Progress::Ready).keeping(&"change set 7"));
+    world.push("first");
+    assert_eq!(world.operations("a.run")[0].task.checkpoint, "change set 7");
+}
+
+#[test]
+fn an_answer_that_only_preparing_may_give_is_an_error_later_on_and_a_child_has_no_children() {
+    for progress in [Progress::Ready, Progress::Children(Vec::new()), Progress::Unapproved(Vec::new())] {
+        let world = following(Report::new(progress));
+        world.advance(Span::minutes(1));
+        world.expect(1, "error", &[("a.run", "error: NeedsRepair")]);
+    }
+    let world = World::new("stages: {a: {steps: [cdk: {}]}}");
+    world.fake().service.stacks = vec![Child { name: "net".into(), needs: vec![], settings: Default::default() }];
+    world.fake().service.prepared.insert("a.cdk.net".into(), Report::new(Progress::Children(Vec::new())));
+    world.expect(world.push("first"), "error", &[("a.cdk.net", "error: NeedsRepair")]);
 }

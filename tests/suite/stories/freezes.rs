@@ -57,3 +57,13 @@ fn a_freeze_holds_up_no_approval_of_a_lane_that_has_begun() {
     world.approve(1, "a");
     world.expect(1, "waiting", &[("a.again", "waiting: Approval")]);
 }
+
+#[test]
+fn a_freeze_does_not_stop_a_lane_whose_retry_has_begun() {
+    let world = World::new("stages: {a: {steps: [run: slow, {name: then, run: ok}]}}");
+    world.fail(world.push("first"), "a.run");
+    world.retry(1, None).unwrap();
+    world.freeze(None);
+    world.finish(1, "a.run");
+    world.expect(1, "succeeded", &[]);
+}

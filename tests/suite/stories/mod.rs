@@ -21,10 +21,13 @@ mod order;
 mod pace;
 mod paths;
 mod previews;
+mod recounts;
 pub mod retention;
 mod retries;
 mod rollbacks;
 mod sources;
+mod stage_rollbacks;
+mod turns;
 mod updates;
 mod wakes;
 

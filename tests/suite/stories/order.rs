@@ -23,6 +23,7 @@ fn a_step_with_two_needs_waits_for_both() {
     world.expect(1, "running", &[("a.x", "running"), ("a.y", "running")]);
     world.finish(1, "a.y");
     world.expect(1, "running", &[("a.z", "pending")]);
+    assert_eq!(world.step(1, "a.z").since, world.status(1).summary.started);
     world.finish(1, "a.x");
     world.expect(1, "succeeded", &[]);
 }

@@ -40,3 +40,23 @@ fn a_step_that_has_become_quicker_or_slower_is_learnt_anew() {
         assert!(runs[4].0 <= 7 && runs[4].1 <= Span(length.0 / 4), "{runs:?}");
     }
 }
+
+#[test]
+fn looks_grow_rarer_at_a_step_that_is_new_overdue_or_queued() {
+    let world = world();
+    let (new, overdue) = (run(&world, Span::minutes(10)).0, run(&world, Span::minutes(12)).0);
+    assert!(new <= 20 && overdue <= 9, "{new} {overdue}");
+    world.fake().service.script = None;
+    world.fake().service.queued.insert("a.run".into());
+    world.fake().service.looks = 0;
+    world.push("queued");
+    world.advance(Span::minutes(10));
+    assert!(world.fake().service.looks <= 20);
+}
+
+#[test]
+fn a_long_step_that_ends_at_once_is_seen_within_fifteen_seconds() {
+    let world = world();
+    run(&world, Span::minutes(10));
+    assert!(run(&world, Span::seconds(1)).1 <= Span::seconds(15));
+}

@@ -4,9 +4,9 @@ use towpath_core::plan::EnvValue;
 use towpath_core::registration::Protection;
 use towpath_core::state::{Cause, ErrorReason};
 use towpath_core::task::Fault;
-use towpath_engine::api::{ApiError, CancelMode, RolledBack};
+use towpath_engine::api::{ApiError, Caller, CancelMode, RolledBack, Verdict};
 
-use crate::world::{World, environments};
+use crate::world::World;
 
 fn shop(version: u32, keys: &str) -> String {
     format!(
@@ -200,53 +200,6 @@ fn a_rollback_that_is_stuck_or_cancelled_lets_the_fix_in() {
     }
 }
 
-fn fleet(keys: &str) -> World {
-    let world =
-        World::new(&format!("{}\nstages: {{prod: {{each: ['*'], {keys}, steps: [run: slow]}}}}", environments(3)));
-    for _ in 0..2 {
-        let run = world.push("next");
-        (1..=3).for_each(|lane| world.finish(run, &format!("prod.e{lane}.run")));
-    }
-    world
-}
-
-#[test]
-fn a_failed_lane_hands_its_slot_to_its_rollback() {
-    let world = fleet("on-failure: rollback, max-parallel: 1, tolerate: 1");
-    world.push("third");
-    world.fail(3, "prod.e1.run");
-    world.expect(3, "waiting", &[("prod.e2.run", "waiting: Capacity")]);
-    world.finish(4, "prod.e1.run");
-    world.expect(3, "partially_running", &[("prod.e2.run", "running")]);
-}
-
-#[test]
-fn rolling_back_a_stage_undoes_its_newest_run_and_leaves_the_lanes_that_never_got_it() {
-    let world = fleet("max-parallel: 1");
-    world.push("third");
-    world.finish(3, "prod.e1.run");
-    world.fail(3, "prod.e2.run");
-    let back = world.roll_back("prod", None).unwrap();
-    assert_eq!((back.runs[0].to, back.runs[0].lanes.join(" ")), (2, "prod.e1 prod.e2".into()));
-    assert_eq!(back.left, ["prod.e3 has run 2, not run 3"]);
-    world.expect(4, "partially_running", &[("prod.e2.run", "waiting: Capacity")]);
-    world.fail(4, "prod.e1.run");
-    world.finish(4, "prod.e2.run");
-    world.expect(4, "failed", &[("prod.e2.run", "succeeded")]);
-}
-
-#[test]
-fn a_rollback_by_hand_gets_the_next_slot() {
-    let world = fleet("max-parallel: 1");
-    world.push("third");
-    world.finish(3, "prod.e1.run");
-    world.roll_back("prod.e1", None).unwrap();
-    world.finish(3, "prod.e2.run");
-    world.expect(3, "waiting", &[("prod.e3.run", "waiting: Capacity")]);
-    world.finish(4, "prod.e1.run");
-    world.expect(3, "running", &[("prod.e3.run", "running")]);
-}
-
 #[test]
 fn by_hand_it_asks_the_lanes_approvers_and_an_idle_holder_gives_way_to_it() {
     for concurrency in ["latest", "queue"] {
@@ -302,18 +255,6 @@ fn neither_an_unrelated_commit_nor_a_frozen_revert_takes_the_place_of_a_rollback
 }
 
 #[test]
-fn a_run_that_a_stages_rollback_undoes_begins_no_more_of_its_lanes() {
-    let world = fleet("max-parallel: 1");
-    world.finish(world.push("faulty"), "prod.e1.run");
-    world.roll_back("prod", None).unwrap();
-    world.finish(3, "prod.e2.run");
-    (1..=2).for_each(|lane| world.finish(4, &format!("prod.e{lane}.run")));
-    world.expect(3, "superseded", &[("prod.e3.run", "skipped: Superseded")]);
-    world.unfreeze(None).unwrap();
-    assert_eq!(world.runs_of("prod.e3.run"), [1, 2]);
-}
-
-#[test]
 fn it_warns_when_an_if_skips_a_step_that_the_undone_run_ran() {
     let file = |go| {
         format!(
@@ -325,6 +266,12 @@ fn it_warns_when_an_if_skips_a_step_that_the_undone_run_ran() {
     world.edit_pipeline(&file(true)).push("second");
     world.roll_back("prod", None).unwrap();
     assert!(world.status(3).warnings[0].starts_with("an `if` skipped prod.run, which ran in run 2"));
+
+    let world = World::new(&file(false));
+    world.push("first");
+    world.push("second");
+    world.roll_back("prod", None).unwrap();
+    assert!(!world.status(3).warnings.concat().contains("an `if`"));
 }
 
 #[test]
@@ -352,14 +299,6 @@ fn a_frozen_run_that_is_approved_beside_its_deployment_does_not_keep_the_lane_fr
 }
 
 #[test]
-fn it_says_when_a_lane_that_it_leaves_has_the_same_commit_and_when_there_is_no_such_run() {
-    let world = fleet("tolerate: 0");
-    world.finish(world.start(&["prod.e1"], &[]), "prod.e1.run");
-    assert!(matches!(world.roll_back("prod", Some(9)), Err(ApiError::NotFound(why)) if why.contains("has no run 9")));
-    assert!(world.roll_back("prod", None).unwrap().left[0].contains("the same commit"));
-}
-
-#[test]
 fn it_is_refused_if_a_second_pass_has_replaced_what_the_lane_was_given() {
     let world = World::new(
         "stages: {build: {steps: [{run: slow, artifacts: [x]}]}, a: {steps: [{run: ok, input: build.run}]}, \
@@ -371,4 +310,29 @@ fn it_is_refused_if_a_second_pass_has_replaced_what_the_lane_was_given() {
     world.fake().service.changes.clear();
     world.finish(world.push("second"), "build.run");
     assert!(refusal(world.roll_back("a", None)).contains("as what build.run made is gone"));
+}
+
+#[test]
+fn within_its_lane_a_rollback_uses_what_it_makes_itself() {
+    let world = World::new("stages: {a: {steps: [{name: plan, run: ok, artifacts: [x]}, {input: plan, run: ok}]}}");
+    world.push("first");
+    world.push("second");
+    world.roll_back("a", None).unwrap();
+    let made = world.operations("a.plan")[2].task.blob_key("artifact.zip");
+    assert_eq!(world.operations("a.run")[2].task.inputs[0].key, made);
+}
+
+#[test]
+fn a_rollback_that_waits_is_dropped_once_another_has_gone_as_far_back_or_further() {
+    for to in [2, 1] {
+        let world = World::new("stages: {a: {steps: [approval: {}, run: ok]}}");
+        (0..3).for_each(|_| world.approve(world.push("next"), "a"));
+        world.roll_back("a", Some(2)).unwrap();
+        world.roll_back("a", Some(to)).unwrap();
+        world.approve(5, "a");
+        world.sweep();
+        _ = world.decide(Caller::Local("ann".into()), 4, None, Verdict::Approve);
+        world.expect(4, "superseded", &[]);
+        assert_eq!(world.runs_of("a.run"), [1, 2, 3, 5]);
+    }
 }

@@ -102,3 +102,39 @@ fn a_held_lane_goes_to_a_run_that_already_waits_once_its_holder_comes_to_rest() 
     world.finish(1, "b.run");
     assert_eq!(world.runs_of("a.run"), [1, 2]);
 }
+
+#[test]
+fn a_lane_that_the_second_pass_has_not_reached_is_kept_while_that_works_and_yielded_when_it_asks() {
+    for lane in ["b", "update"] {
+        let world = World::new(
+            "stages: {a: {steps: [run: slow, approval: {}]}, b: {steps: [run: ok]}, \
+             update: {steps: [{self-update: true, run: changed=true}]}}",
+        );
+        let step = format!("{lane}.run");
+        world.finish(world.push("first"), "a.run");
+        world.approve(1, "a");
+        world.approve(world.start(&[lane], &[]), "a");
+        world.expect(1, "running", &[(&step, "pending")]);
+        world.expect(2, "waiting", &[(&step, "waiting: Turn")]);
+        world.finish(1, "a.run");
+        assert!(world.runs_of(&step).contains(&2));
+    }
+}
+
+#[test]
+fn a_hotfix_gets_a_held_lane_from_a_second_pass_that_already_waits_for_approval() {
+    let world = World::new(
+        "stages: {a: {steps: [approval: {}]}, b: {steps: [run: ok]}, update: {steps: [{self-update: true, run: changed=true}]}}",
+    );
+    world.approve(world.push("first"), "a");
+    world.approve(world.start(&["b"], &[]), "a");
+    assert_eq!(world.runs_of("b.run"), [1, 2]);
+}
+
+#[test]
+fn what_another_step_changes_after_the_restart_is_no_drift() {
+    let world =
+        World::new("stages: {a: {steps: [{self-update: true, run: changed=true}]}, b: {steps: [run: changed=true]}}");
+    world.expect(world.push("first"), "succeeded", &[]);
+    assert_eq!(world.status(1).warnings.len(), 1);
+}

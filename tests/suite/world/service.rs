@@ -11,7 +11,7 @@ use serde_json::json;
 use towpath_core::state::{FailReason, WaitReason};
 use towpath_core::task::*;
 use towpath_core::time::{Span, Timestamp};
-use towpath_engine::ports::{Host, Previewed, StepDriver};
+use towpath_engine::ports::{Host, LogPage, Previewed, StepDriver};
 
 use super::fakes::{Fakes, State, zip};
 
@@ -211,6 +211,10 @@ impl StepDriver for Fakes {
             Ok(state.describe(task))
         })
         .await
+    }
+
+    async fn logs(&self, task: &Task, _: Option<&str>) -> Result<LogPage, Fault> {
+        Ok(LogPage { text: format!("the log of {}", task.step), cursor: None })
     }
 
     fn goes_elsewhere(&self, _: &towpath_core::plan::Step) -> bool {
