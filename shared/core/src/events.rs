@@ -63,6 +63,9 @@ fn understand<M: DeserializeOwned>(payload: &Value) -> Option<Incoming<M>> {
             let (bucket, key) = (text("/detail/bucket/name")?, text("/detail/object/key")?);
             Incoming::Push(Push::Object { bucket: bucket.to_owned(), key: key.to_owned() })
         }
+        ("aws.codebuild", _) if text("/detail/build-status") == Some("IN_PROGRESS") => {
+            Incoming::Ignored("whoever started the build knows that it has begun")
+        }
         ("aws.codebuild", "CodeBuild Build State Change") => {
             // The event has the build's ARN, where the API has only its last part.
             let build = text("/detail/build-id")?;
@@ -142,6 +145,18 @@ mod tests {
         for (key, concerns) in [("my app/c++.zip", true), ("my+app/c%2B%2B.zip", true), ("my app/c.zip", false)] {
             assert_eq!(Push::Object { bucket: "b".into(), key: key.into() }.concerns(&source), concerns, "{key}");
         }
+    }
+
+    #[test]
+    fn a_build_wakes_its_step_when_it_ends_and_not_when_it_begins() {
+        let read = |status| {
+            let detail = json!({"build-id": "shop:1", "build-status": status});
+            Incoming::read(
+                &json!({"source": "aws.codebuild", "detail-type": "CodeBuild Build State Change", "detail": detail}),
+            )
+        };
+        assert_eq!(read("FAILED"), Incoming::Progress("shop:1".into()));
+        assert!(matches!(read("IN_PROGRESS"), Incoming::Ignored(_)));
     }
 
     #[test]
