@@ -15,7 +15,7 @@ use towpath_core::diagnostic::Diagnostic;
 use towpath_core::limits;
 use towpath_core::plan::Plan;
 
-pub use self::findings::{FileType, Findings, counted};
+pub use self::findings::{FileType, Findings};
 pub use self::named::is_switched_off;
 use crate::error::CliError;
 use crate::project::Project;

@@ -11,9 +11,10 @@ use std::process::ExitCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
+use towpath_core::kinds::CodeBuild;
 use towpath_core::plan::EnvValue;
 use towpath_core::spec::appspec::FileExists;
-use towpath_local::steps::build::{self, Build, DEFAULT_BUILDSPEC};
+use towpath_local::steps::build::{self, Build};
 use towpath_local::steps::deploy::{self, Deployment, Place};
 use towpath_local::steps::values::{Values, Variables};
 use towpath_local::steps::{Halt, Job, Stopper};
@@ -86,7 +87,7 @@ async fn serve() -> Result<Value, Box<dyn Error>> {
 async fn run_build(request: BuildRequest, stopper: Stopper) -> Result<Value, Box<dyn Error>> {
     require_absolute([&request.source, &request.log])?;
     let mut job = Job::new(&request.log, None, stopper).map_err(|halt| format!("{halt:?}"))?;
-    let file_name = request.buildspec_path.unwrap_or(DEFAULT_BUILDSPEC.to_owned());
+    let file_name = request.buildspec_path.unwrap_or(CodeBuild::DEFAULT_BUILDSPEC.to_owned());
     let buildspec = match request
         .buildspec
         .map_or_else(|| std::fs::read(request.source.join(&file_name)), |text| Ok(text.into()))

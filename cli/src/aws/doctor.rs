@@ -2,20 +2,13 @@ use towpath_aws::policy::Subject;
 use towpath_aws::roles::load_config;
 use towpath_aws::{client, doctor};
 use towpath_core::plan::{Plan, Step};
-use towpath_core::task::Task;
 use towpath_web::api::doctor::Check;
 
-use super::run::{caller_chain, names_a_service};
+use super::run::{caller_chain, goes_to_aws};
 use crate::Global;
 use crate::error::CliError;
 use crate::pipeline_file::is_switched_off;
 use crate::project::Project;
-
-/// Whether `run --aws` sends the step to AWS.
-pub fn goes_to_aws(step: &Step) -> bool {
-    let task = Task { kind: step.kind.clone(), settings: step.settings.render(&|_| "*".to_owned()), ..Task::default() };
-    names_a_service(&task).unwrap_or(true)
-}
 
 /// As the installation's roles with `--stack`, and otherwise as the caller.
 pub async fn examine(global: &Global, project: &Project, plan: &Plan) -> Result<Vec<Check>, CliError> {

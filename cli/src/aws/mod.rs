@@ -9,6 +9,10 @@ pub mod register;
 pub mod run;
 pub mod synth_once;
 
+use std::collections::BTreeSet;
+
+use towpath_aws::ports::SnsNotifier;
+
 use crate::Global;
 use crate::output::{one_line, say};
 
@@ -19,4 +23,17 @@ pub fn stack_name(global: &Global) -> &str {
 
 fn progress(line: &str) {
     say!("{}", one_line(line));
+}
+
+/// Has each address asked to confirm its subscription, unless it has.
+async fn invite(notifier: &SnsNotifier, addresses: BTreeSet<&str>) {
+    for address in addresses {
+        match notifier.invite(address).await {
+            Ok(true) => {}
+            Ok(false) => say!("{address} must confirm the mail from AWS Notifications before it gets any from towpath"),
+            Err(fault) => {
+                say!("warning: {address} will be subscribed at its first message instead: {}", one_line(&fault.message))
+            }
+        }
+    }
 }

@@ -31,8 +31,14 @@ struct Either {
     aws: bool,
 }
 
+/// Whether `run --aws` sends the step to AWS.
+pub fn goes_to_aws(step: &Step) -> bool {
+    let task = Task { kind: step.kind.clone(), settings: step.settings.render(&|_| "*".to_owned()), ..Task::default() };
+    names_a_service(&task).unwrap_or(true)
+}
+
 /// Commands go to CodeBuild only if the step names a project there.
-pub fn names_a_service(task: &Task) -> Result<bool, Fault> {
+fn names_a_service(task: &Task) -> Result<bool, Fault> {
     Ok(match task.kind.as_str() {
         kinds::RUN => task.settings::<Run>()?.runner.project.is_some(),
         kinds::CODEBUILD => task.settings::<CodeBuild>()?.project.is_some(),
@@ -78,8 +84,7 @@ impl StepDriver for Either {
     }
 
     fn goes_elsewhere(&self, step: &Step) -> bool {
-        let task = Task { kind: step.kind.clone(), settings: step.settings.fixed.clone(), ..Task::default() };
-        self.aws && names_a_service(&task).unwrap_or(true)
+        self.aws && goes_to_aws(step)
     }
 
     async fn preview(&self, task: &Task) -> Result<Previewed, Fault> {

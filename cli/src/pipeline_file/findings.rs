@@ -7,6 +7,7 @@ use annotate_snippets::{AnnotationKind, Element, Level, Origin, Renderer, Snippe
 use serde::Serialize;
 use serde_json::{Value, json};
 use towpath_core::diagnostic::{Checked, Diagnostic, Place, Severity};
+use towpath_core::text::counted;
 use towpath_core::yaml;
 
 use crate::error::CliError;
@@ -117,10 +118,6 @@ impl Findings {
             "diagnostics": Value::from_iter(diagnostics),
         })
     }
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 impl CheckedFile {

@@ -1,23 +1,21 @@
 //! Runs and steps in words. All that users wrote is cleaned here.
 
 use console::{Style, truncate_str};
-use towpath_core::registration::short_revision;
+use towpath_core::registration::marked_revision;
 use towpath_core::state::{RunState, StepState};
 use towpath_core::status::StepStatus;
+use towpath_core::text::counted;
 use towpath_core::time::Span;
 use towpath_engine::api::{RunSummary, Status};
-use towpath_local::source::DIRTY;
 
 use crate::Global;
 use crate::output::{clean, one_line};
-use crate::pipeline_file::counted;
 
 const SUBJECT_WIDTH: usize = 50;
 const WARNINGS_SHOWN: usize = 20;
 
 pub fn revision(run: &RunSummary) -> String {
-    let mark = if run.revision.ends_with(DIRTY) { DIRTY } else { "" };
-    one_line(short_revision(&run.revision)) + mark
+    one_line(&marked_revision(&run.revision))
 }
 
 /// `shop run 4 (9f2c81d0 Fix the basket)`
@@ -129,9 +127,6 @@ pub fn approvals(status: &Status) -> Vec<Vec<&StepStatus>> {
 }
 
 /// `a, b, c and 197 more`
-pub fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
-    const NAMED: usize = 6;
-    let more = names.len().saturating_sub(NAMED);
-    let named = one_line(&names.take(NAMED).collect::<Vec<_>>().join(", "));
-    if more == 0 { named } else { format!("{named} and {more} more") }
+pub fn some_of<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    one_line(&towpath_core::text::some_of(&Vec::from_iter(names), 6))
 }

@@ -3,12 +3,13 @@ use std::path::{Path, PathBuf};
 use towpath_core::diagnostic::{Diagnostic, Place, Severity};
 use towpath_core::plan::Plan;
 use towpath_core::spec::{self, Sort, appspec, buildspec};
+use towpath_core::text::counted;
 use towpath_local::{Home, source};
 
 use crate::Global;
 use crate::error::CliError;
 use crate::output::{self, one_line, out};
-use crate::pipeline_file::{self, FileType, Findings, counted};
+use crate::pipeline_file::{self, FileType, Findings};
 use crate::project::Project;
 
 #[derive(clap::Args)]

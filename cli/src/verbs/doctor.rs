@@ -6,6 +6,7 @@ use towpath_core::kinds;
 use towpath_core::plan::{EnvValue, Plan, Step};
 use towpath_core::spec::buildspec;
 use towpath_core::state::ErrorReason;
+use towpath_core::text::counted;
 use towpath_local::Home;
 use towpath_local::steps::values::Values;
 use towpath_web::api::doctor::{Check, KNOWN_TO_A_RUN, Kind, Outcome, Thing};
@@ -13,7 +14,7 @@ use towpath_web::api::doctor::{Check, KNOWN_TO_A_RUN, Kind, Outcome, Thing};
 use crate::Global;
 use crate::error::CliError;
 use crate::output::{self, one_line, out, say};
-use crate::pipeline_file::{self, counted, is_switched_off};
+use crate::pipeline_file::{self, is_switched_off};
 use crate::project::Project;
 
 #[derive(clap::Args)]
@@ -44,7 +45,8 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
 
 #[cfg(feature = "aws")]
 async fn on_aws(global: &Global, project: &Project, plan: &Plan) -> Result<Vec<Check>, CliError> {
-    use crate::aws::doctor::{examine, goes_to_aws};
+    use crate::aws::doctor::examine;
+    use crate::aws::run::goes_to_aws;
     let mut checks = examine(global, project, plan).await?;
     checks.extend(on_this_machine(project, plan, |step| global.stack.is_none() && !goes_to_aws(step)));
     Ok(checks)
@@ -96,8 +98,8 @@ fn look(values: &Values, thing: &Thing) -> Check {
 /// The step's `env`, laid over that of its buildspec if the working tree has it.
 fn variables(project: &Project, step: &Step) -> BTreeMap<String, EnvValue> {
     let of_buildspec = || {
-        let path = kinds::CodeBuild::deserialize(&step.settings.fixed).ok()?.buildspec;
-        let bytes = pipeline_file::read(&project.root.join(path.as_deref().unwrap_or("buildspec.yml"))).ok()?;
+        let settings = kinds::CodeBuild::deserialize(&step.settings.fixed).ok()?;
+        let bytes = pipeline_file::read(&project.root.join(settings.buildspec_or_default())).ok()?;
         Some(buildspec::parse(&bytes).ok()?.0.env)
     };
     let mut variables = (step.kind == kinds::CODEBUILD).then(of_buildspec).flatten().unwrap_or_default();

@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 
+use towpath_core::text::counted;
 use towpath_core::text::some_of;
 use towpath_import::{Imported, Options, Remark};
 
 use crate::error::CliError;
 use crate::output::{self, one_line, say};
-use crate::pipeline_file::{self, counted};
+use crate::pipeline_file::{self};
 use crate::{Global, shell_word};
 
 #[derive(clap::Args)]

@@ -6,6 +6,7 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
 use towpath_core::state::{ErrorReason, FailReason, WaitReason};
 use towpath_core::task::Fault;
+use towpath_core::text;
 
 const THROTTLED: &[&str] = &[
     "BandwidthLimitExceeded",
@@ -153,7 +154,7 @@ pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
 }
 
 fn one_line(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MESSAGE_CHARS).collect()
+    text::shorten(&text::one_line(text), MESSAGE_CHARS)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 //! Roles are global to an account, so their names hold the region: one template then fits several
 //! regions of one account.
 
-use sha2::{Digest, Sha256};
+use towpath_core::record::digest;
 
 /// What is left of a bucket name's 63 characters beside the account and the longest region.
 const SLUG_CHARS: usize = 24;
@@ -15,7 +15,12 @@ fn slug(pipeline: &str) -> String {
         return pipeline.to_owned();
     }
     let start: String = pipeline.to_ascii_lowercase().chars().filter(plain).take(SLUG_CHARS - 9).collect();
-    format!("{start}-{}", hex::encode(&Sha256::digest(pipeline)[..4]))
+    format!("{start}-{}", &digest(pipeline)[..8])
+}
+
+/// A digest that is short enough for a name or a key.
+pub(crate) fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
+    digest(bytes)[..32].to_owned()
 }
 
 pub fn pipeline_stack(pipeline: &str) -> String {

@@ -60,3 +60,7 @@ pub fn broke_off(name: &str, error: &(dyn Error + 'static)) -> Fault {
 pub fn disk_fault(error: impl Display) -> Fault {
     Fault::error(ErrorReason::NeedsRepair, format!("cannot use the scratch disk: {error}"))
 }
+
+pub fn scratch_file() -> Result<TempPath, Fault> {
+    NamedTempFile::new().map(NamedTempFile::into_temp_path).map_err(disk_fault)
+}

@@ -63,6 +63,14 @@ pub struct CodeBuild {
     pub artifact_is_used: bool,
 }
 
+impl CodeBuild {
+    pub const DEFAULT_BUILDSPEC: &str = "buildspec.yml";
+
+    pub fn buildspec_or_default(&self) -> &str {
+        self.buildspec.as_deref().unwrap_or(CodeBuild::DEFAULT_BUILDSPEC)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CodeDeploy {

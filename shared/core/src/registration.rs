@@ -69,3 +69,11 @@ pub struct Commit {
 pub fn short_revision(revision: &str) -> &str {
     revision.char_indices().nth(8).map_or(revision, |(end, _)| &revision[..end])
 }
+
+/// Ends the revision of a working tree that has uncommitted changes.
+pub const DIRTY: &str = "-dirty";
+
+/// As [`short_revision`], with that mark kept.
+pub fn marked_revision(revision: &str) -> String {
+    format!("{}{}", short_revision(revision), if revision.ends_with(DIRTY) { DIRTY } else { "" })
+}

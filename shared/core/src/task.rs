@@ -268,6 +268,10 @@ impl Fault {
         Fault { kind: FaultKind::Error(reason), message: message.into() }
     }
 
+    pub fn needs_repair(message: impl Into<String>) -> Fault {
+        Fault::error(ErrorReason::NeedsRepair, message)
+    }
+
     pub fn unreachable(message: impl Into<String>) -> Fault {
         Fault::error(ErrorReason::Unreachable, message)
     }

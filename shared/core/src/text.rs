@@ -22,3 +22,8 @@ pub fn some_of<T: AsRef<str>>(items: &[T], most: usize) -> String {
         more => format!("{shown} and {more} more"),
     }
 }
+
+/// `1 lane`, `2 lanes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

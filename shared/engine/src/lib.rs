@@ -16,4 +16,5 @@ mod session;
 mod sweep;
 
 pub use self::engine::{Engine, EngineError, blocking};
+pub use self::read::list_all;
 pub use self::release::Release;

@@ -8,7 +8,7 @@ use towpath_core::record::{Head, LaneProgress, StepRecord, decode};
 use towpath_core::status::{Status, Stored};
 use towpath_core::task::RunId;
 
-use crate::ports::Query;
+use crate::ports::{Query, Store};
 use crate::{Engine, EngineError};
 
 const PAGE: usize = 1_000;
@@ -26,25 +26,12 @@ impl Engine {
             .collect::<Result<_, _>>()?)
     }
 
-    /// Every record under a prefix, with the rest of its sort key.
     pub(crate) async fn list<T: DeserializeOwned>(
         &self,
         partition: &str,
         prefix: &str,
     ) -> Result<Vec<(String, T)>, EngineError> {
-        let mut query =
-            Query { partition: partition.into(), prefix: prefix.into(), after: None, descending: false, limit: PAGE };
-        let mut records = Vec::new();
-        loop {
-            let page = self.ports.store.list(&query).await?;
-            for item in &page {
-                records.push((item.key.sort[prefix.len()..].to_owned(), decode(&item.key, item.body.as_bytes())?));
-            }
-            match page.get(PAGE - 1) {
-                Some(last) => query.after = Some(last.key.sort.clone()),
-                None => return Ok(records),
-            }
-        }
+        list_all(&*self.ports.store, partition, prefix).await
     }
 
     /// The stored steps whose ids begin with `prefix`.
@@ -90,5 +77,26 @@ impl Engine {
 
     pub(crate) fn is_attended(&self, head: &Head) -> bool {
         head.state.has_ended() || self.ports.host.is_attended(&head.run)
+    }
+}
+
+/// Every record under a prefix, with the rest of its sort key.
+pub async fn list_all<T: DeserializeOwned>(
+    store: &dyn Store,
+    partition: &str,
+    prefix: &str,
+) -> Result<Vec<(String, T)>, EngineError> {
+    let mut query =
+        Query { partition: partition.into(), prefix: prefix.into(), after: None, descending: false, limit: PAGE };
+    let mut records = Vec::new();
+    loop {
+        let page = store.list(&query).await?;
+        for item in &page {
+            records.push((item.key.sort[prefix.len()..].to_owned(), decode(&item.key, item.body.as_bytes())?));
+        }
+        match page.get(PAGE - 1) {
+            Some(last) => query.after = Some(last.key.sort.clone()),
+            None => return Ok(records),
+        }
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! No fault here may fail a build. Each is a warning, and leaves a whole assembly in place.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -227,9 +227,7 @@ fn replace(folder: &Path, fill: impl FnOnce(&Path) -> Result<(), String>) -> Res
 }
 
 fn sha256(file: &Path) -> Result<String, String> {
-    let mut hashing = Hashing::default();
-    std::io::copy(&mut File::open(file).map_err(text)?, &mut hashing).map_err(text)?;
-    Ok(hashing.finish())
+    Hashing::of_file(file).map_err(text)
 }
 
 fn text(error: impl ToString) -> String {

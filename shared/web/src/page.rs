@@ -46,8 +46,3 @@ pub fn document(status: StatusCode, title: &str, policy: &str, head: Markup, bod
     ];
     (status, headers, page.into_string()).into_response()
 }
-
-/// `1 lane`, `2 lanes`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

@@ -17,7 +17,7 @@ use towpath_guard::{Settings, Signs};
 use crate::Global;
 use crate::aws::{progress, stack_name};
 use crate::error::CliError;
-use crate::output::{self, one_line, out, say};
+use crate::output::{self, out, say};
 use crate::verbs::guard::Add;
 
 pub async fn execute(global: &Global, config: &SdkConfig, args: Add) -> Result<(), CliError> {
@@ -99,13 +99,8 @@ fn check(settings: &Settings, definition: &Definition) -> Result<(), CliError> {
 /// Asks now, so that nobody has to confirm while an approval waits.
 async fn invite(notifier: &SnsNotifier, settings: &Settings) {
     let approvers = settings.approvers.iter().map(|approver| approver.address.to_lowercase());
-    for address in approvers.chain(settings.notify.iter().cloned()).collect::<BTreeSet<_>>() {
-        match notifier.invite(&address).await {
-            Ok(true) => {}
-            Ok(false) => say!("{address} gets nothing until it follows the link in the mail from AWS Notifications."),
-            Err(fault) => say!("warning: {address} could not be subscribed yet: {}", one_line(&fault.to_string())),
-        }
-    }
+    let everyone = BTreeSet::from_iter(approvers.chain(settings.notify.iter().cloned()));
+    crate::aws::invite(notifier, everyone.iter().map(String::as_str).collect()).await;
 }
 
 fn report(global: &Global, settings: &Settings, installed: &Installed, has_binary: bool) {

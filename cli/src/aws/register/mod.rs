@@ -3,7 +3,6 @@
 
 mod merge;
 
-use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use towpath_aws::installation::Installation;
@@ -138,13 +137,7 @@ async fn invite(notifier: &SnsNotifier, registration: &Registration, plan: Optio
     let registered =
         registration.protection.iter().flat_map(|protection| &protection.approvers).chain(&registration.notify);
     let everyone = in_file.filter_map(|approver| approver.as_str()).chain(registered.map(String::as_str));
-    for address in everyone.filter(|approver| merge::is_address(approver)).collect::<BTreeSet<_>>() {
-        match notifier.invite(address).await {
-            Ok(true) => {}
-            Ok(false) => say!("{address} must confirm the mail from AWS Notifications before it gets any from towpath"),
-            Err(fault) => warn(&format!("{address} will be subscribed at its first message instead: {fault}")),
-        }
-    }
+    crate::aws::invite(notifier, everyone.filter(|approver| merge::is_address(approver)).collect()).await;
 }
 
 fn report(global: &Global, installation: &Installation, registration: &Registration) {

@@ -6,11 +6,12 @@ use std::path::Path;
 use serde_json::{Value, json};
 use towpath_core::assembly::{Assembly, Stack};
 use towpath_core::limits::MANIFEST_BYTES;
+use towpath_core::text::counted;
 
 use super::Format;
 use crate::error::CliError;
 use crate::output::{self, one_line};
-use crate::pipeline_file::{counted, read_at_most};
+use crate::pipeline_file::read_at_most;
 
 pub fn draw(folder: &Path, format: Format) -> Result<(), CliError> {
     let mut read = |path: &str| {

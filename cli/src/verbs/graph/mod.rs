@@ -8,11 +8,12 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use towpath_core::plan::window::DAYS;
 use towpath_core::plan::{Input, Plan, Window};
+use towpath_core::text::counted;
 
 use crate::Global;
 use crate::error::CliError;
 use crate::output;
-use crate::pipeline_file::{self, counted};
+use crate::pipeline_file::{self};
 use crate::project::Project;
 
 #[derive(clap::Args)]

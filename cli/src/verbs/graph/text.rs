@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use towpath_core::plan::{Concurrency, Input, LaneIx, Plan, Stage, StageIx};
+use towpath_core::text::counted;
 use towpath_core::text::some_of;
 
 use super::{clock, days, input_id};
 use crate::output::one_line;
-use crate::pipeline_file::counted;
 
 const MOST_NAMES: usize = 12;
 const WIDTH: usize = 100;

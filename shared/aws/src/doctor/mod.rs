@@ -36,8 +36,8 @@ pub async fn examine(chain: &Chain, survey: &Survey, registration: Option<&Regis
         Err(fault) => return locked_out(survey, &role, &fault, chain.region()),
     };
     let doctor = Doctor { chain, task, home };
-    let mut checks = vec![at(Check::of(&role), &target_of(&doctor.home)).passed()];
-    checks.extend(doctor.things(&survey.at_home, &target_of(&doctor.home), Ok(&doctor.home)).await);
+    let mut checks = vec![at(Check::of(&role), &doctor.home.target()).passed()];
+    checks.extend(doctor.things(&survey.at_home, &doctor.home.target(), Ok(&doctor.home)).await);
     for places in survey.elsewhere.chunks(PLACES_AT_ONCE) {
         let looks: Vec<_> = places.iter().map(|(environment, things)| doctor.place(environment, things)).collect();
         checks.extend(join_all(looks).await.into_iter().flatten());
@@ -134,10 +134,6 @@ fn behind(check: Check, fault: &Fault) -> Check {
         FaultKind::Protected => check.stopped_by(fault.clone(), ""),
         _ => check.unchecked("the role that would look at it could not be assumed"),
     }
-}
-
-fn target_of(session: &Session) -> Target {
-    Target { partition: session.partition.clone(), account: session.account.clone(), region: session.region.clone() }
 }
 
 fn at(check: Check, target: &Target) -> Check {

@@ -4,7 +4,6 @@
 use std::path::Path;
 
 use aws_config::SdkConfig;
-use towpath_core::state::ErrorReason;
 use towpath_core::task::Fault;
 use towpath_engine::ports::Blobs;
 use towpath_guard::model::Definition;
@@ -79,7 +78,7 @@ pub async fn deploy(
     let Settings { pipeline, signs, .. } = settings;
     let (stacks, name) = (Stacks::new(config)?, names::guard_stack(pipeline));
     if stacks.outputs(&installation.stack).await?.is_none_or(|outputs| !outputs.contains_key("GuardRoleArn")) {
-        return Err(needs_repair(format!("{} has no guard yet; run `towpath deploy`", installation.stack)));
+        return Err(Fault::needs_repair(format!("{} has no guard yet; run `towpath deploy`", installation.stack)));
     }
     let store =
         definition.artifact_store.clone().filter(|_| signs.mutation_in(definition).is_some()).unwrap_or_default();
@@ -102,7 +101,8 @@ pub async fn deploy(
     let parameters = parameters.map(|(key, value)| (key, Some(value)));
     let deployment = Deployment { name: &name, template: Template::Body(TEMPLATE), parameters: &parameters };
     let outputs = stacks.deploy(&deployment, progress).await?;
-    Installed::from_outputs(&outputs).ok_or_else(|| needs_repair(format!("stack {name} lacks some of its outputs")))
+    Installed::from_outputs(&outputs)
+        .ok_or_else(|| Fault::needs_repair(format!("stack {name} lacks some of its outputs")))
 }
 
 /// False if there was no such stack.
@@ -115,8 +115,4 @@ pub async fn delete(config: &SdkConfig, pipeline: &str, progress: Progress<'_>) 
         }
     }
     Stacks::new(config)?.delete(&names::guard_stack(pipeline), progress).await
-}
-
-fn needs_repair(message: String) -> Fault {
-    Fault::error(ErrorReason::NeedsRepair, message)
 }

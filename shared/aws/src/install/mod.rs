@@ -5,7 +5,6 @@ mod register;
 mod stacks;
 
 use aws_config::SdkConfig;
-use sha2::{Digest, Sha256};
 use towpath_core::task::Fault;
 use towpath_engine::ports::Blobs;
 
@@ -13,6 +12,7 @@ pub use self::code::Code;
 pub use self::register::{caller, deliver_uploads, deploy_role, generated_role, head};
 pub(crate) use self::stacks::{Deployment, Template};
 pub use self::stacks::{Outputs, Stacks};
+use crate::names::fingerprint;
 use crate::ports::S3Blobs;
 
 const STORAGE: &str = include_str!("../../../../infra/storage.yml");
@@ -85,10 +85,6 @@ pub async fn deploy(
     }
     let main = Deployment { name: stack, template: Template::Body(INSTALLATION), parameters: &parameters };
     stacks.deploy(&main, progress).await
-}
-
-fn fingerprint(bytes: &[u8]) -> String {
-    hex::encode(&Sha256::digest(bytes)[..16])
 }
 
 #[cfg(test)]

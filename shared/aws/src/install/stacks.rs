@@ -7,7 +7,6 @@ use aws_config::SdkConfig;
 use aws_sdk_cloudformation::Client;
 use aws_sdk_cloudformation::error::ProvideErrorMetadata;
 use aws_sdk_cloudformation::types::{Capability, Parameter, Stack, StackEvent, Tag};
-use towpath_core::state::ErrorReason;
 use towpath_core::task::Fault;
 use towpath_engine::ports::{Host, System};
 
@@ -57,7 +56,8 @@ macro_rules! request {
 
 impl Stacks {
     pub fn new(config: &SdkConfig) -> Result<Stacks, Fault> {
-        let region = config.region().ok_or_else(|| needs_repair("no AWS region is set; set AWS_REGION".to_owned()))?;
+        let region =
+            config.region().ok_or_else(|| Fault::needs_repair("no AWS region is set; set AWS_REGION".to_owned()))?;
         Ok(Stacks { client: Client::new(config), region: region.to_string() })
     }
 
@@ -78,7 +78,7 @@ impl Stacks {
 
     pub(super) async fn check_ours(&self, name: &str) -> Result<(), Fault> {
         match self.describe(name).await? {
-            Some(stack) if !is_ours(&stack) => Err(needs_repair(format!(
+            Some(stack) if !is_ours(&stack) => Err(Fault::needs_repair(format!(
                 "stack {name} in {} was not made by towpath, so towpath will not change it",
                 self.region
             ))),
@@ -112,7 +112,7 @@ impl Stacks {
         match self.changed(name, before.as_ref()).await? {
             Some(stack) if matches!(status(&stack), "CREATE_COMPLETE" | "UPDATE_COMPLETE") => Ok(outputs_of(&stack)),
             Some(stack) => Err(self.failure(name, &stack).await),
-            None => Err(needs_repair(format!("stack {name} was deleted meanwhile; run the command again"))),
+            None => Err(Fault::needs_repair(format!("stack {name} was deleted meanwhile; run the command again"))),
         }
     }
 
@@ -179,7 +179,7 @@ impl Stacks {
         let events = self.client.describe_stack_events().stack_name(name).into_paginator().items().send();
         let cause = first_failure(name, &events.try_collect().await.unwrap_or_default());
         let cause = cause.or_else(|| stack.stack_status_reason.clone()).unwrap_or_default();
-        needs_repair(format!(
+        Fault::needs_repair(format!(
             "stack {name} ended in {}: {cause}\nRepair that, and run the command again.",
             status(stack)
         ))
@@ -231,8 +231,4 @@ fn is_busy(stack: &Stack) -> bool {
 
 fn outputs_of(stack: &Stack) -> Outputs {
     stack.outputs().iter().filter_map(|output| output.output_key.clone().zip(output.output_value.clone())).collect()
-}
-
-fn needs_repair(message: String) -> Fault {
-    Fault::error(ErrorReason::NeedsRepair, message)
 }

@@ -6,19 +6,17 @@ use std::io::Write;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde::de::DeserializeOwned;
 use serde_json::json;
-use towpath_core::record::{Head, History, Item, decode, keys};
+use towpath_core::record::{Head, History, decode, keys};
 use towpath_core::state::RunState;
 use towpath_core::task::{Fault, RunId};
-use towpath_engine::EngineError;
-use towpath_engine::ports::{Event, Message, Notifier, Query, Store};
+use towpath_engine::ports::{Event, Message, Notifier, Store};
+use towpath_engine::{EngineError, list_all};
 
 use self::measure::{Measures, Run};
 
 /// How many earlier runs lead time looks back over.
 const LOOK_BACK: u64 = 100;
-const PAGE: usize = 1_000;
 
 /// Passes everything on to `notifier`, and measures the runs that it hears have ended.
 pub struct Metered {
@@ -70,26 +68,11 @@ impl Metered {
         let keys: Vec<_> = numbers.into_iter().map(key).collect();
         let items = self.store.get(&keys).await?;
         let run = |head: Head| Run { cause: head.cause, state: head.state, started: head.started, since: head.since };
-        items.iter().flatten().map(|item| read(item).map(run)).collect()
+        items.iter().flatten().map(|item| Ok(run(decode(&item.key, item.body.as_bytes())?))).collect()
     }
 
     async fn history(&self, run: &RunId) -> Result<Vec<History>, EngineError> {
-        let (partition, prefix) = (keys::run_partition(run), keys::HISTORY.to_owned());
-        let mut query = Query { partition, prefix, after: None, descending: false, limit: PAGE };
-        let mut history = Vec::new();
-        loop {
-            let page = self.store.list(&query).await?;
-            for item in &page {
-                history.push(read(item)?);
-            }
-            match page.get(PAGE - 1) {
-                Some(last) => query.after = Some(last.key.sort.clone()),
-                None => return Ok(history),
-            }
-        }
+        let history = list_all(&*self.store, &keys::run_partition(run), keys::HISTORY).await?;
+        Ok(history.into_iter().map(|(_, record)| record).collect())
     }
-}
-
-fn read<T: DeserializeOwned>(item: &Item) -> Result<T, EngineError> {
-    Ok(decode(&item.key, item.body.as_bytes())?)
 }

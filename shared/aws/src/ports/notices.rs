@@ -4,7 +4,6 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_eventbridge::types::PutEventsRequestEntry;
 use aws_sdk_sns::types::{MessageAttributeValue, Subscription};
-use sha2::{Digest, Sha256};
 use towpath_core::state::ErrorReason;
 use towpath_core::task::Fault;
 use towpath_engine::ports::{Event, Message, Notifier};
@@ -12,6 +11,7 @@ use towpath_engine::ports::{Event, Message, Notifier};
 use super::{TRIES, back_off};
 use crate::fault::{self, Call};
 use crate::installation::Installation;
+use crate::names::fingerprint;
 
 const BATCH_EVENTS: usize = 10;
 
@@ -65,7 +65,7 @@ impl SnsNotifier {
 
     /// A topic gives everything to all its subscribers, so each address needs its own to keep its links.
     fn topic_name(&self, address: &str) -> String {
-        format!("{}-to-{}", self.stack, hex::encode(&Sha256::digest(address.to_lowercase())[..16]))
+        format!("{}-to-{}", self.stack, fingerprint(address.to_lowercase()))
     }
 
     fn topic(&self, address: &str) -> String {

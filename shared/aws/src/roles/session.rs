@@ -9,6 +9,7 @@ use aws_config::{Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
+use towpath_core::assembly::Target;
 use towpath_core::state::{ErrorReason, WaitReason};
 use towpath_core::task::{Fault, Report};
 use towpath_core::time::{Span, Timestamp};
@@ -23,6 +24,10 @@ const START_TIMEOUT: Span = Span::seconds(30);
 impl Session {
     pub fn config(&self) -> &SdkConfig {
         &self.config
+    }
+
+    pub fn target(&self) -> Target {
+        Target { partition: self.partition.clone(), account: self.account.clone(), region: self.region.clone() }
     }
 
     /// For a call that must not be repeated: the SDK would send it again after a lost reply.

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use aws_credential_types::Credentials;
 use aws_sdk_codecommit::Client;
 use aws_sigv4::sign::v4::{calculate_signature, generate_signing_key};
-use sha2::{Digest, Sha256};
 use tempfile::TempPath;
+use towpath_core::record::digest;
 use towpath_core::registration::Commit;
 use towpath_core::task::Fault;
 use url::{Position, Url};
@@ -121,7 +121,7 @@ fn login(credentials: &Credentials, region: &str, url: &Url, now: SystemTime) ->
     let time = jiff::Timestamp::try_from(now).unwrap_or_default().strftime("%Y%m%dT%H%M%S").to_string();
     let request = format!("GIT\n{}\n\nhost:{}\n\nhost\n", url.path(), &url[Position::BeforeHost..Position::AfterPort]);
     let scope = format!("{}/{region}/codecommit/aws4_request", &time[..8]);
-    let text = format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", hex::encode(Sha256::digest(request)));
+    let text = format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", digest(request));
     let key = generate_signing_key(credentials.secret_access_key(), now, region, "codecommit");
     let token = credentials.session_token().map(|token| format!("%{token}")).unwrap_or_default();
     (format!("{}{token}", credentials.access_key_id()), format!("{time}Z{}", calculate_signature(key, text.as_bytes())))

@@ -9,7 +9,7 @@ mod s3;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::TempPath;
 use towpath_core::registration::{Commit, Registration, SourceSpec};
 use towpath_core::state::{ErrorReason, FailReason};
 use towpath_core::task::Fault;
@@ -20,7 +20,7 @@ use self::codecommit::CodeCommit;
 use self::github::GitHub;
 use self::s3::S3Zip;
 use crate::roles::Chain;
-use crate::transfer::disk_fault;
+use crate::transfer::scratch_file;
 
 /// One source, as [`Sources`] describes it.
 #[async_trait]
@@ -89,10 +89,6 @@ fn describe(revision: &str, message: &str, author: &str) -> Commit {
 
 fn no_revision(revision: &str, source: &str) -> Fault {
     Fault::error(ErrorReason::MissingResource, format!("{source} has no revision {revision}"))
-}
-
-fn scratch_file() -> Result<TempPath, Fault> {
-    NamedTempFile::new().map(NamedTempFile::into_temp_path).map_err(disk_fault)
 }
 
 /// No repair helps a revision that cannot be an artifact: only another revision does.

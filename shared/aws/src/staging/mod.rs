@@ -5,26 +5,21 @@
 
 mod transfer;
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-use tempfile::{NamedTempFile, TempPath};
 use towpath_core::kinds;
 use towpath_core::state::FailReason;
 use towpath_core::task::{Artifact, Fault, Progress, Report, Task, pipeline_prefix};
 use towpath_core::time::Span;
 use towpath_engine::archive::{ArchiveError, Stack};
-use towpath_engine::blocking;
 use towpath_engine::ports::BlobFile;
 
 use self::transfer::{Object, Source};
+use crate::names::fingerprint;
 use crate::needs::{Access, Holder, Need};
 use crate::roles::{Session, is_elsewhere};
 use crate::steps::Services;
-pub(crate) use crate::transfer::disk_fault;
+use crate::steps::input::Files;
+pub(crate) use crate::transfer::{disk_fault, scratch_file};
 
 /// Stands, in a need, for the bucket that its holder stages in.
 pub const OWN_BUCKET: &str = "{bucket}";
@@ -116,14 +111,10 @@ impl Services {
         task: &Task,
         work: impl FnOnce(Stack) -> Result<T, ArchiveError> + Send + 'static,
     ) -> Result<T, Fault> {
-        let mut files = Vec::new();
-        for input in &task.inputs {
-            files.push(self.blobs.open(&input.key).await?);
-        }
-        let done = blocking(move || Ok(Stack::open(files.iter().map(BlobFile::path)).and_then(work))).await?;
+        let files = Files::open(&*self.blobs, &task.inputs).await?;
         let runs_commands = [kinds::RUN, kinds::CODEBUILD].contains(&task.kind.as_str());
         let reason = if runs_commands { FailReason::CommandFailed } else { FailReason::DeployFailed };
-        done.map_err(|error| error.into_fault(reason))
+        files.opened(move |stack| stack.and_then(work).map_err(|error| error.into_fault(reason))).await
     }
 
     /// The inputs, or their folder `root`, as one zip on this machine.
@@ -184,7 +175,7 @@ impl Services {
         if let ([only], None) = (&task.inputs[..], root) {
             return Ok(only.key.clone());
         }
-        let key = task.blob_key(&format!("input-{}.zip", digest(root.unwrap_or_default())));
+        let key = task.blob_key(&format!("input-{}.zip", fingerprint(root.unwrap_or_default())));
         if !self.blobs.exists(&key).await? {
             self.blobs.put_file(&key, self.inputs(task, root).await?.path()).await?;
         }
@@ -193,7 +184,7 @@ impl Services {
 
     /// Puts something small, such as a template, where the session's services can read it.
     pub async fn stage_bytes(&self, session: &Session, task: &Task, bytes: Vec<u8>) -> Result<Location, Fault> {
-        let location = shelved(session, task, Shelf::Input, &digest(&bytes));
+        let location = shelved(session, task, Shelf::Input, &fingerprint(&bytes));
         Object::of(session, location.clone()).put(bytes).await?;
         Ok(location)
     }
@@ -228,23 +219,4 @@ async fn shelve(source: &Source<'_>, session: &Session, task: &Task, shelf: Shel
 pub fn shelved(session: &Session, task: &Task, shelf: Shelf, name: &str) -> Location {
     let run = if shelf == Shelf::Bundle { String::new() } else { format!("{}/", task.run.number) };
     Location { bucket: session.bucket.clone(), key: format!("{}{run}{name}", shelf.prefix(&task.run.pipeline)) }
-}
-
-pub fn scratch_file() -> Result<TempPath, Fault> {
-    NamedTempFile::new().map(NamedTempFile::into_temp_path).map_err(disk_fault)
-}
-
-fn digest(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(&Sha256::digest(bytes)[..16])
-}
-
-/// A file's size and digest.
-fn measure(path: &Path) -> std::io::Result<(u64, String)> {
-    let (mut file, mut hash, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 64 << 10]);
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok((file.metadata()?.len(), digest(hash.finalize()))),
-            count => hash.update(&buffer[..count]),
-        }
-    }
 }

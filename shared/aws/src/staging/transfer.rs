@@ -17,11 +17,13 @@ use tempfile::TempPath;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use towpath_core::state::WaitReason;
 use towpath_core::task::Fault;
+use towpath_engine::archive::Hashing;
 use towpath_engine::blocking;
 use towpath_engine::ports::BlobFile;
 
-use super::{BUCKET, Location, OBJECTS, digest, measure};
+use super::{BUCKET, Location, OBJECTS};
 use crate::fault::{self, Call};
+use crate::names::fingerprint;
 use crate::roles::Session;
 use crate::transfer::{broke_off, disk_fault, save};
 
@@ -151,13 +153,14 @@ pub struct Source<'a> {
 impl<'a> Source<'a> {
     pub async fn object(object: Object<'a>) -> Result<Source<'a>, Fault> {
         let (size, tag) = object.head().await?.ok_or_else(|| object.call("s3:GetObject", false).missing())?;
-        let fingerprint = digest(format!("{}\n{tag}", object.location.key));
+        let fingerprint = fingerprint(format!("{}\n{tag}", object.location.key));
         Ok(Source { content: Content::Object(object), size, fingerprint })
     }
 
     pub async fn file(file: BlobFile) -> Result<Source<'a>, Fault> {
         let path = file.path().to_owned();
-        let (size, fingerprint) = blocking(move || measure(&path).map_err(disk_fault)).await?;
+        let size = std::fs::metadata(&path).map_err(disk_fault)?.len();
+        let fingerprint = fingerprint(blocking(move || Hashing::of_file(&path).map_err(disk_fault)).await?);
         Ok(Source { content: Content::File(file), size, fingerprint })
     }
 

@@ -30,8 +30,16 @@ impl Files {
         &self,
         work: impl FnOnce(Stack) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
+        self.opened(move |stack| work(stack.map_err(damaged)?)).await
+    }
+
+    /// As `with`, for work that has its own words for zips that cannot be read.
+    pub async fn opened<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Result<Stack, ArchiveError>) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Fault> {
         let zips = self.0.clone();
-        blocking(move || work(Stack::open(zips.iter().map(BlobFile::path)).map_err(damaged)?)).await
+        blocking(move || work(Stack::open(zips.iter().map(BlobFile::path)))).await
     }
 }
 

@@ -8,7 +8,7 @@ mod codebuild;
 mod codedeploy;
 mod codepipeline;
 mod ecs;
-mod input;
+pub(crate) mod input;
 mod lambda;
 pub mod run;
 mod s3;

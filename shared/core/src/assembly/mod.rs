@@ -97,11 +97,8 @@ impl Assembly {
 }
 
 /// A list short enough for a status line.
-fn some_of(items: impl ExactSizeIterator<Item = String>) -> String {
-    const SHOWN: usize = 5;
-    let more = items.len().saturating_sub(SHOWN);
-    let shown = items.take(SHOWN).collect::<Vec<_>>().join(", ");
-    if more == 0 { shown } else { format!("{shown} and {more} more") }
+fn some_of(items: impl Iterator<Item = String>) -> String {
+    crate::text::some_of(&Vec::from_iter(items), 5)
 }
 
 /// `path` as seen from `folder`, or why it may not be read.

@@ -13,6 +13,7 @@ use super::steps::StepSpec;
 use super::{Definition, FileSort, NamedFile, approvers, needs, order, protocol, values};
 use crate::kinds;
 use crate::plan::{EnvValue, Environment, Input, Lane, LaneIx, Part, Plan, Settings, Stage, Step, StepIx, Template};
+use crate::spec::appspec;
 use crate::yaml::quote;
 
 /// What a step costs in a stored plan besides its texts, and what each of its needs does.
@@ -233,7 +234,7 @@ fn named_files(spec: &StepSpec, step: &Step, index: StepIx) -> Vec<NamedFile> {
         (!step.settings.holes.contains_key(pointer)).then(|| file(sort, path, text.place, false))
     });
     let implied = match step.kind.as_str() {
-        kinds::CODEBUILD => Some(("/buildspec", FileSort::Buildspec, "buildspec.yml")),
+        kinds::CODEBUILD => Some(("/buildspec", FileSort::Buildspec, kinds::CodeBuild::DEFAULT_BUILDSPEC)),
         kinds::CODEDEPLOY => Some(("/root", FileSort::Bundle, "")),
         kinds::CDK => step.settings.fixed["assembly"].as_str().map(|path| ("/assembly", FileSort::Other, path)),
         kinds::ECS => step.settings.fixed["images"].as_str().map(|path| ("/images", FileSort::Other, path)),
@@ -253,7 +254,7 @@ fn note_named_files(plan: &mut Plan, specs: &[StageSpec], files: &[NamedFile]) {
             match (file.sort, file.path.as_str()) {
                 // The whole source is the bundle, and `paths` says which part of it matters.
                 (FileSort::Bundle, "") if !paths.is_empty() => {
-                    lane.named.extend(["yml", "yaml", "json"].map(|ending| format!("appspec.{ending}")));
+                    lane.named.extend(appspec::FILE_NAMES.map(str::to_owned));
                 }
                 (_, path) => drop(lane.named.insert(path.to_owned())),
             }

@@ -1,4 +1,6 @@
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, BufReader, Write};
+use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
@@ -7,6 +9,13 @@ use sha2::{Digest, Sha256};
 pub struct Hashing(Sha256);
 
 impl Hashing {
+    /// A whole file's, in hex.
+    pub fn of_file(path: &Path) -> io::Result<String> {
+        let mut hashing = Hashing::default();
+        io::copy(&mut BufReader::with_capacity(64 << 10, File::open(path)?), &mut hashing)?;
+        Ok(hashing.finish())
+    }
+
     pub fn add(&mut self, bytes: impl AsRef<[u8]>) {
         self.0.update(bytes);
     }

@@ -149,7 +149,7 @@ impl Translator<'_> {
         let inputs: Vec<String> = image.iter().cloned().chain(files).collect();
         let appspec = action.configuration.text("AppSpecTemplatePath").unwrap_or("appspec.yaml".to_owned());
         let task = action.configuration.text("TaskDefinitionTemplatePath").unwrap_or("taskdef.json".to_owned());
-        if matches!(appspec.as_str(), "appspec.yml" | "appspec.yaml" | "appspec.json") && task == "taskdef.json" {
+        if towpath_core::spec::appspec::FILE_NAMES.contains(&appspec.as_str()) && task == "taskdef.json" {
             self.input(step, &inputs);
         } else {
             let gather = self.gather(step, &inputs, [appspec, task], image.is_some());

@@ -7,7 +7,7 @@ mod snapshot;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use towpath_core::registration::{Commit, Registration, SourceSpec};
+use towpath_core::registration::{Commit, DIRTY, Registration, SourceSpec};
 use towpath_core::state::{ErrorReason, FailReason};
 use towpath_core::task::Fault;
 use towpath_engine::archive::ArchiveError;
@@ -17,9 +17,6 @@ use towpath_engine::ports::{Blobs, Sources};
 pub use self::git::Git;
 pub use self::snapshot::{Snapshot, examine, gather, snapshot};
 use crate::Home;
-
-/// Ends the revision of a working tree that differs from its commit.
-pub const DIRTY: &str = "-dirty";
 
 pub struct GitSources {
     pub home: Home,

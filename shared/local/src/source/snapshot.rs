@@ -1,15 +1,13 @@
 //! The working tree as a source.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
 use towpath_core::registration::Commit;
 use towpath_core::task::{Artifact, Fault, pipeline_prefix};
-use towpath_engine::archive::Selection;
+use towpath_engine::archive::{Hashing, Selection};
 use towpath_engine::blocking;
 use towpath_engine::ports::Blobs;
 
@@ -56,7 +54,7 @@ fn pack(root: &Path, home: &Path, zip: &Path) -> Result<(Commit, String), Fault>
     let mut files = BTreeSet::new();
     let in_git = gather(root, home, &mut files)?;
     select(root, &files)?.write(zip).map_err(unfit)?;
-    let digest = digest_of(zip).map_err(disk_fault(zip))?;
+    let digest = Hashing::of_file(zip).map_err(disk_fault(zip))?;
     let commit = if in_git { describe(&Git::at(root))? } else { None };
     let unversioned =
         || Commit { revision: digest[..40].to_owned(), subject: "working tree".into(), author: String::new() };
@@ -113,14 +111,4 @@ fn describe(git: &Git) -> Result<Option<Commit>, Fault> {
         commit.subject = format!("uncommitted changes after: {}", commit.subject);
     }
     Ok(Some(commit))
-}
-
-fn digest_of(path: &Path) -> io::Result<String> {
-    let (mut file, mut digest) = (BufReader::with_capacity(1 << 16, File::open(path)?), Sha256::new());
-    while let piece @ [_, ..] = file.fill_buf()? {
-        digest.update(piece);
-        let length = piece.len();
-        file.consume(length);
-    }
-    Ok(hex::encode(digest.finalize()))
 }

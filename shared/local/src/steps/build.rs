@@ -17,7 +17,6 @@ use super::process::describe;
 use super::process::shell::Shell;
 use super::values::{Values, Variables};
 
-pub const DEFAULT_BUILDSPEC: &str = "buildspec.yml";
 const SUCCEEDING: &str = "CODEBUILD_BUILD_SUCCEEDING";
 
 pub struct Build {

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use globset::GlobMatcher;
 use towpath_core::limits;
 use towpath_core::spec::buildspec::Artifacts;
+use towpath_core::text::counted;
 use towpath_core::yaml::quote;
 use towpath_engine::archive::{ArchiveError, Selection};
 use walkdir::WalkDir;
@@ -52,7 +53,7 @@ pub fn collect(root: &Path, rules: &Artifacts, zip: &Path) -> Result<Vec<String>
         return Err(Halt::Failed(format!("{cause}; paths start at {from}, wherever the commands ended")));
     }
     write(&files, zip)?;
-    remarks.push(format!("kept {} file{}", files.len(), if files.len() == 1 { "" } else { "s" }));
+    remarks.push(format!("kept {}", counted(files.len(), "file")));
     Ok(remarks)
 }
 

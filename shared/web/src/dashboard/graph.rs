@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use maud::{Markup, html};
 use towpath_core::state::StepState;
 use towpath_core::status::{LaneShape, StageShape, StepStatus};
+use towpath_core::text::counted;
 use towpath_core::text::{shorten, some_of};
 use towpath_core::time::Span;
 use towpath_engine::api::Status;
@@ -14,7 +15,6 @@ use towpath_engine::ports::{Host, System};
 use super::parts::{icon, length, prose, tally};
 use super::run::{self, name_in_lane};
 use super::{Failure, Page, Visit};
-use crate::page::count;
 
 /// A stage with more lanes is one card.
 const MOST_CARDS: usize = 6;
@@ -60,7 +60,7 @@ pub async fn stage_page(visit: Visit) -> Page {
     let mut lanes = drawing.lanes(stage);
     lanes.sort_by_key(|lane| !lane.is_in_trouble());
     let content = html! {
-        h2 { "Stage " (stage.name) span.faint { " · " (count(lanes.len(), "lane")) } }
+        h2 { "Stage " (stage.name) span.faint { " · " (counted(lanes.len(), "lane")) } }
         div.cards { @for lane in &lanes { (drawing.card(stage, lane)) } }
     };
     Ok(run::page(&visit, &status, None, content))

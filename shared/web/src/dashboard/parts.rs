@@ -1,13 +1,12 @@
 //! The small things that many pages show. A state always has its own shape or its name, never colour alone.
 
 use maud::{Markup, html};
-use towpath_core::registration::{Commit, short_revision};
+use towpath_core::registration::{Commit, marked_revision};
 use towpath_core::state::{RunState, StepState};
+use towpath_core::text::counted;
 use towpath_core::time::{Span, Timestamp};
 use towpath_engine::api::RunSummary;
 use towpath_engine::ports::{Host, System};
-
-use crate::page::count;
 
 const ROLLBACKS_NAMED: usize = 5;
 
@@ -80,8 +79,7 @@ pub fn end_of(run: &RunSummary) -> Timestamp {
 }
 
 pub fn revision(revision: &str) -> Markup {
-    let mark = if revision.ends_with("-dirty") { "-dirty" } else { "" };
-    html! { code.revision title=(revision) { (short_revision(revision)) (mark) } }
+    html! { code.revision title=(revision) { (marked_revision(revision)) } }
 }
 
 pub fn commit(commit: &Commit) -> Markup {
@@ -112,7 +110,7 @@ pub fn run_notes(run: &RunSummary) -> Markup {
         @if let Some(to) = run.rollback_to { " · back to " (link(to)) }
         @if !overrides.is_empty() { " · " strong.risk { "overrides " (overrides.join(", ")) } }
         @if let Some(reason) = &run.reason { " · " bdi { (reason) } }
-        @if run.retries > 0 { " · retried " (count(run.retries as usize, "time")) }
+        @if run.retries > 0 { " · retried " (counted(run.retries as usize, "time")) }
         @for &number in run.rollbacks.iter().take(ROLLBACKS_NAMED) { " · rollback: " (link(number)) }
         @if run.rollbacks.len() > ROLLBACKS_NAMED { " and " (run.rollbacks.len() - ROLLBACKS_NAMED) " more" }
     }

@@ -5,13 +5,13 @@ use axum::response::{IntoResponse, Redirect};
 use maud::html;
 use serde::Deserialize;
 use towpath_core::state::StepState;
+use towpath_core::text::counted;
 use towpath_core::text::shorten;
 use towpath_engine::api::ApiError;
 
 use super::frame::Frame;
 use super::parts::{prose, revision, step_badge};
 use super::{Page, Visit};
-use crate::page::count;
 
 const MESSAGE_CHARS: usize = 160;
 
@@ -33,7 +33,7 @@ pub async fn confirm(visit: Visit) -> Page {
                 @if lanes.len() > 1 {
                     label.choice {
                         input type="radio" name="target" value="" checked;
-                        strong { "All " (count(lanes.len(), "failed lane")) }
+                        strong { "All " (counted(lanes.len(), "failed lane")) }
                     }
                 }
                 @for steps in &lanes {

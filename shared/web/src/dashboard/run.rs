@@ -4,12 +4,12 @@ use axum::response::Response;
 use maud::{Markup, html};
 use towpath_core::state::RunState;
 use towpath_core::status::StepStatus;
+use towpath_core::text::counted;
 use towpath_engine::api::{Freeze, Status};
 
 use super::frame::Frame;
 use super::parts::{ago, end_of, length, look_of, prose, revision, run_address, run_badge, run_notes, segment, tally};
 use super::{Visit, freezes};
-use crate::page::count;
 
 const WARNINGS: usize = 200;
 const TABS: [(&str, &str); 3] = [("", "Graph"), ("/timeline", "Timeline"), ("/history", "History")];
@@ -27,7 +27,7 @@ pub fn page(visit: &Visit, status: &Status, tab: Option<&str>, content: Markup) 
                 p { (revision(&run.revision)) " " bdi { (run.subject) } }
                 p.faint {
                     (run.cause) " · started " (ago(run.started)) " · " (length(end_of(run) - run.started))
-                    @if run.restarts > 0 { " · " (count(run.restarts as usize, "restart")) }
+                    @if run.restarts > 0 { " · " (counted(run.restarts as usize, "restart")) }
                     (run_notes(run))
                 }
             }
@@ -79,7 +79,7 @@ fn notes(status: &Status) -> Markup {
         @if status.steps.is_empty() { pre tabindex="0" { (status.summary.message) } }
         @if !warnings.is_empty() {
             details.warnings {
-                summary { (count(warnings.len(), "warning")) }
+                summary { (counted(warnings.len(), "warning")) }
                 ul.rows {
                     @for warning in warnings.iter().take(WARNINGS) { li { (prose(warning)) } }
                     @if warnings.len() > WARNINGS { li { code { "towpath status --all" } " lists the rest." } }

@@ -7,6 +7,7 @@ use axum::extract::{Path, State};
 use maud::{Markup, html};
 use towpath_core::record::{LaneRecord, Released};
 use towpath_core::task::RunId;
+use towpath_core::text::counted;
 use towpath_core::text::some_of;
 use towpath_engine::api::{ApiError, Changes, Place, RunSummary, Whereabouts};
 
@@ -14,7 +15,6 @@ use super::frame::Frame;
 use super::parts::{ago, commit, icon, pipeline_address, revision, run_address};
 use super::pipelines::{run_line, source_error};
 use super::{Page, Site, freezes, rollback, run};
-use crate::page::count;
 
 const OPEN_RUNS_SHOWN: usize = 3;
 /// The commits are listed for this many of the runs that lanes are at.
@@ -158,7 +158,7 @@ impl Map<'_> {
 
     fn lag(&self, run: u64) -> String {
         match self.changes.get(&run) {
-            Some(Changes { commits, complete: true }) => format!("{} behind", count(commits.len(), "commit")),
+            Some(Changes { commits, complete: true }) => format!("{} behind", counted(commits.len(), "commit")),
             Some(Changes { commits, .. }) if !commits.is_empty() => format!("{}+ commits behind", commits.len()),
             _ => "behind".to_owned(),
         }
@@ -252,7 +252,7 @@ impl Map<'_> {
                     @let lanes = Vec::from_iter(places.iter().copied().map(lane_id));
                     @if !lanes.is_empty() {
                         section id={ "run-" (run.run) } {
-                            h2 { (count(lanes.len(), "lane")) " at " (revision(&run.revision)) " " bdi { (run.subject) } }
+                            h2 { (counted(lanes.len(), "lane")) " at " (revision(&run.revision)) " " bdi { (run.subject) } }
                             p.faint { "From run " (run.run) ": " (some_of(&lanes, 6)) }
                             @if let Some(changes) = self.changes.get(&run.run) {
                                 h3 { @if places.iter().copied().any(is_lagging) { "Not there yet" } @else { "Later commits, which change nothing there" } }

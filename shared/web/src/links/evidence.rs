@@ -6,9 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use maud::{Markup, html};
 use towpath_core::registration::short_revision;
 use towpath_core::task::Change;
+use towpath_core::text::{counted, some_of};
 use towpath_engine::api::LinkLane;
-
-use crate::page::count;
 
 // A function URL cannot send more than 6 MB, so each kind of list gets a share. A list that is cut says so.
 const FILE_BYTES: usize = 2 << 20;
@@ -38,15 +37,12 @@ fn by_lane<'a, T: PartialEq>(
     alike(lanes.iter().filter_map(|lane| Some((lane.lane.as_str(), part(lane)?))))
 }
 
-fn some_of(names: &[&str]) -> String {
-    match names.len().saturating_sub(NAMES) {
-        0 => names.join(", "),
-        more => format!("{} and {more} more", names[..NAMES].join(", ")),
-    }
-}
-
 fn which(names: &[&str], lanes: &[LinkLane]) -> String {
-    if names.len() > 1 && names.len() == lanes.len() { format!("all {} lanes", names.len()) } else { some_of(names) }
+    if names.len() > 1 && names.len() == lanes.len() {
+        format!("all {} lanes", names.len())
+    } else {
+        some_of(names, NAMES)
+    }
 }
 
 /// The rest of the names that [`some_of`] left out.
@@ -123,13 +119,13 @@ fn risks(lanes: &[LinkLane]) -> Markup {
 
 fn messages(lanes: &[LinkLane]) -> Markup {
     let groups = by_lane(lanes, |lane| lane.message.as_ref());
-    let row = |(message, names): &(&String, Vec<&str>)| html! { span.faint { (some_of(names)) ": " } span.text { (message) } };
+    let row = |(message, names): &(&String, Vec<&str>)| html! { span.faint { (some_of(names, NAMES)) ": " } span.text { (message) } };
     html! {
         @match groups.as_slice() {
             [] => {}
             [(message, names)] if names.len() == lanes.len() => section { p.text { (message) } },
             _ => section { details open[groups.len() <= NAMES] {
-                summary { (count(groups.len(), "message")) }
+                summary { (counted(groups.len(), "message")) }
                 (rows(groups.iter().map(row), ROWS))
             } },
         }
@@ -146,7 +142,7 @@ fn commits(lanes: &[LinkLane]) -> Markup {
                     @match current {
                         None => "First release",
                         Some(current) if commits.is_empty() => { "Replaces " code { (short_revision(current)) } },
-                        Some(current) => { (count(commits.len(), "commit")) " since " code { (short_revision(current)) } },
+                        Some(current) => { (counted(commits.len(), "commit")) " since " code { (short_revision(current)) } },
                     }
                     " in " (which(names, lanes))
                 };
@@ -216,8 +212,8 @@ fn change_sets(lanes: &[LinkLane]) -> Markup {
                         summary {
                             @if *empty { "No changes" }
                             @else if changes.is_empty() { "Only outputs or settings change" }
-                            @else { (count(changes.len(), "change")) }
-                            " in " (some_of(names))
+                            @else { (counted(changes.len(), "change")) }
+                            " in " (some_of(names, NAMES))
                         }
                         (rows(gravest_first(changes).into_iter().map(change_row), 2 * ROWS / groups.len()))
                         (all_of(names))

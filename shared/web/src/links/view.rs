@@ -5,10 +5,11 @@ use http::StatusCode;
 use maud::{Markup, html};
 use towpath_core::approval::Vote;
 use towpath_core::registration::short_revision;
+use towpath_core::text::counted;
 use towpath_engine::api::{ApiError, Decided, LinkBallot, LinkLane, LinkPage, LinkState, Verdict};
 
 use super::{COMMENT_CHARS, UNTICKED, evidence};
-use crate::page::{count, respond};
+use crate::page::respond;
 
 /// What the form is filled in with.
 #[derive(Default)]
@@ -45,7 +46,7 @@ pub fn receipt(page: &LinkPage, run_page: Option<&str>, ballot: &LinkBallot, dec
     let content = html! {
         @if missed > 0 {
             section.danger role="alert" {
-                "Not counted: " (count(missed, "ticked lane")) " had changed or stopped waiting since the page was shown."
+                "Not counted: " (counted(missed, "ticked lane")) " had changed or stopped waiting since the page was shown."
             }
         }
         section {
@@ -54,13 +55,13 @@ pub fn receipt(page: &LinkPage, run_page: Option<&str>, ballot: &LinkBallot, dec
                     li {
                         code { (step.step) }
                         @if ballot.verdict == Verdict::Approve && step.missing > 0 {
-                            " waits for " (count(step.missing, "more approval"))
+                            " waits for " (counted(step.missing, "more approval"))
                         }
                     }
                 }
             }
             @if let Some(comment) = &ballot.comment { p.text { "Your comment: " (comment) } }
-            @if left > 0 { p { a href="?" { "Go on to the " (count(left, "lane")) " that you have not decided" } } }
+            @if left > 0 { p { a href="?" { "Go on to the " (counted(left, "lane")) " that you have not decided" } } }
         }
     };
     framed(StatusCode::OK, page, run_page, &format!("You {} {}", past(ballot.verdict), page.stage), content)
@@ -108,7 +109,7 @@ fn open(page: &LinkPage, is_link: bool, draft: &Draft) -> Markup {
             form method="post" {
                 // Enter on a checkbox presses the form's first button, which must not be Approve.
                 button type="submit" disabled hidden {}
-                h2 { (count(page.lanes.len(), "lane")) }
+                h2 { (counted(page.lanes.len(), "lane")) }
                 @if let Some(quorum @ 2..) = shared_quorum(page) { p { "A lane needs " (quorum) " approvals." } }
                 @if page.lanes.len() > 1 {
                     p {

@@ -1,8 +1,5 @@
 //! The tests' side of `tests/rig`. One rig serves the whole suite, so each test uses names of its own.
 
-// A toolbox: not every switch has a story at every moment.
-#![allow(dead_code, unused_imports)]
-
 mod http;
 mod link;
 mod pipeline;

@@ -6,7 +6,7 @@ use std::error::Error;
 use aws_sdk_dynamodb::error::{BuildError, ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
 use aws_sdk_dynamodb::types::{AttributeValue, ConditionCheck, Delete, Put, TransactWriteItem};
-use sha2::{Digest, Sha256};
+use towpath_core::record::digest;
 use towpath_core::state::ErrorReason;
 use towpath_core::task::FaultKind;
 use towpath_engine::ports::{Action, Expect, Stamp, StoreError, Transaction, Write};
@@ -120,7 +120,7 @@ impl DynamoStore {
 
     /// Tokens are shared by all of an account's tables.
     fn token(&self, stamp: Stamp) -> String {
-        format!("{}{:016x}", hex::encode(&Sha256::digest(&self.table)[..8]), stamp.0)
+        format!("{}{:016x}", &digest(&self.table)[..16], stamp.0)
     }
 
     fn setback<E: ProvideErrorMetadata + Error + 'static>(&self, action: &str, error: &SdkError<E>) -> Setback {

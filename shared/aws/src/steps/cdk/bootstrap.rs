@@ -12,7 +12,6 @@ use crate::fault::Call;
 use crate::ports::Absent;
 use crate::roles::{Chain, Hop, Session};
 use crate::steps::Services;
-use crate::steps::cloudformation::target_of;
 use crate::steps::input::bad_input;
 
 const AT_ONCE: usize = 16;
@@ -53,7 +52,7 @@ pub async fn enter(services: &Services, task: &Task, role: Option<&Role>, target
 /// For an app that names no roles, as with `CliCredentialsStackSynthesizer`.
 async fn own_credentials(services: &Services, task: &Task, target: &Target) -> Result<Entered, Fault> {
     let session = services.chain.step(task).await?;
-    if target_of(&session) != *target {
+    if session.target() != *target {
         return Err(bad_input(format!(
             "the CDK app names no role for {target}; use DefaultStackSynthesizer, or deploy it under `each` there"
         )));
@@ -103,7 +102,7 @@ async fn check_version(entered: &Entered, parameter: &str, at_least: u32) -> Res
     if version >= at_least {
         return Ok(());
     }
-    let target = target_of(session);
+    let target = session.target();
     let message =
         format!("CDK's bootstrap stack in {target} is version {version}, and the app needs {at_least}; {fix}");
     Err(Fault::error(ErrorReason::NeedsRepair, message))

@@ -16,7 +16,7 @@ use super::stack::{self, Bundle};
 use super::{bootstrap, children};
 use crate::roles::parse_principal;
 use crate::steps::Services;
-use crate::steps::cloudformation::{TEMPLATE_BYTES, Template, target_of};
+use crate::steps::cloudformation::{TEMPLATE_BYTES, Template};
 use crate::steps::input::{self, Files, bad_input};
 
 const STACKS_AT_ONCE: usize = 8;
@@ -32,7 +32,7 @@ struct App {
 impl App {
     async fn read(services: &Services, task: &Task) -> Result<App, Fault> {
         let kinds::Cdk { assembly, stacks: patterns, .. } = task.settings()?;
-        let mut default = target_of(&services.chain.pipeline(task).await?);
+        let mut default = services.chain.pipeline(task).await?.target();
         let mut scope = Scope::Everywhere;
         if let Some(environment) = &task.environment {
             let of_role = environment.role.as_deref().and_then(parse_principal).map(|(_, account)| account.to_owned());

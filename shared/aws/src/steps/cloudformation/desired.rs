@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aws_sdk_cloudformation::types::{Parameter, Stack as Described};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use towpath_core::record::digest;
 use towpath_core::task::{Change, Fault};
 use towpath_core::yaml::{self, Node};
 
@@ -174,22 +174,18 @@ impl Desired {
     pub fn digest(&self, effects: &Value) -> String {
         let Desired { template, parameters, role, tags, notification_arns, termination_protection, policy, .. } = self;
         let sent = json!([template.body, parameters, role, tags, notification_arns, termination_protection, policy]);
-        sha256(&json!([sent, effects]).to_string())
+        digest(&json!([sent, effects]).to_string())
     }
 
     /// The template with the parameters and tags set into it, for comparing by path.
     pub fn outline(&self) -> Value {
         let mut outline = self.template.tree.as_object().cloned().unwrap_or_default();
         // A value may be a secret, and only whether it differs matters.
-        let parameters = self.parameters.iter().map(|(name, value)| (name.clone(), sha256(value)));
+        let parameters = self.parameters.iter().map(|(name, value)| (name.clone(), digest(value)));
         outline.insert("ParameterValues".to_owned(), parameters.collect());
         outline.insert("StackTags".to_owned(), json!(self.tags));
         outline.into()
     }
-}
-
-fn sha256(text: &str) -> String {
-    hex::encode(Sha256::digest(text))
 }
 
 #[cfg(test)]

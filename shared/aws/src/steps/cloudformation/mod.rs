@@ -9,7 +9,6 @@ mod stack;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use towpath_core::assembly::Target;
 use towpath_core::kinds;
 use towpath_core::limits;
 use towpath_core::task::{Fault, Move, Report, Task};
@@ -21,7 +20,6 @@ use self::stack::STACK;
 pub(super) use self::stack::Stack;
 use super::{Services, input};
 use crate::needs::{Access, Need};
-use crate::roles::Session;
 use crate::staging;
 
 /// CloudFormation names a nested stack after its parent.
@@ -50,10 +48,6 @@ pub fn needs(step: &Task) -> Result<Vec<Need>, Fault> {
 }
 
 pub struct Driver(pub Services);
-
-pub(super) fn target_of(session: &Session) -> Target {
-    Target { partition: session.partition.clone(), account: session.account.clone(), region: session.region.clone() }
-}
 
 struct FromInput<'a> {
     services: &'a Services,
@@ -91,7 +85,7 @@ impl Source for FromInput<'_> {
             return Ok(None);
         }
         let staged = self.services.stage_bytes(&stack.session, self.task, body.clone().into_bytes()).await?;
-        Ok(Some(target_of(&stack.session).object_url(&format!("{}/{}", staged.bucket, staged.key))))
+        Ok(Some(stack.session.target().object_url(&format!("{}/{}", staged.bucket, staged.key))))
     }
 }
 

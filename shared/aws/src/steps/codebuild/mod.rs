@@ -22,7 +22,8 @@ use crate::builds::{self, Build, PROJECT, Request, secrets};
 use crate::needs::{Holder, Need};
 use crate::staging::Location;
 
-const DEFAULT_BUILDSPEC: &str = "buildspec.yml";
+/// CodeBuild takes either.
+const DEFAULT_BUILDSPECS: [&str; 2] = [CodeBuild::DEFAULT_BUILDSPEC, "buildspec.yaml"];
 
 pub fn driver(services: Services) -> Arc<dyn StepDriver> {
     Arc::new(BuildStep(services, OwnProject))
@@ -36,8 +37,9 @@ pub fn needs(step: &Task) -> Result<Vec<Need>, Fault> {
 /// The parameters and secrets that the buildspec in the working tree names.
 pub fn file_needs(step: &Task, root: &Path) -> Result<Vec<Need>, Fault> {
     let settings: CodeBuild = step.settings()?;
-    let path = root.join(settings.buildspec.as_deref().unwrap_or(DEFAULT_BUILDSPEC));
-    let spec = settings.project.and_then(|_| buildspec::parse(&std::fs::read(path).ok()?).ok());
+    let paths = settings.buildspec.as_deref().map_or(DEFAULT_BUILDSPECS.to_vec(), |path| vec![path]);
+    let bytes = paths.into_iter().find_map(|path| std::fs::read(root.join(path)).ok());
+    let spec = settings.project.and_then(|_| buildspec::parse(&bytes?).ok());
     Ok(spec.map(|(spec, _)| secrets::needs(spec.env.values(), Holder::Project)).unwrap_or_default())
 }
 
@@ -138,7 +140,7 @@ async fn read_buildspec(
             return Ok(Some((format!("the buildspec of {}", project.name().unwrap_or_default()), text.into())));
         }
         Some(path) => vec![path.trim()],
-        None => vec![DEFAULT_BUILDSPEC, "buildspec.yaml"],
+        None => DEFAULT_BUILDSPECS.to_vec(),
     };
     for path in &paths {
         if let Some(bytes) = at.services.read_input(at.task, path, limits::FILE_BYTES).await? {

@@ -9,9 +9,9 @@ use aws_sdk_codedeploy::types::{AppSpecContent, BundleType, RevisionLocation, Re
 use aws_smithy_types::body::SdkBody;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use towpath_core::kinds::CodeDeploy;
 use towpath_core::plan::EnvValue;
+use towpath_core::record::digest;
 use towpath_core::spec::appspec::{self, Appspec};
 use towpath_core::state::FailReason;
 use towpath_core::task::{Fault, Task};
@@ -20,6 +20,7 @@ use towpath_core::{limits, yaml};
 use super::Group;
 use crate::needs::{Access, Holder, Need};
 use crate::staging::{self, Location};
+use crate::steps::input::bad_input;
 use crate::steps::{Services, checked};
 
 const TASK_FILE: &str = "taskdef.json";
@@ -73,7 +74,7 @@ impl Revision {
                 location.revision_type(RevisionLocationType::S3).s3_location(zip).build()
             }
             Revision::Ecs(text) | Revision::Lambda(text) => {
-                let content = AppSpecContent::builder().content(text).sha256(hex::encode(Sha256::digest(text))).build();
+                let content = AppSpecContent::builder().content(text).sha256(digest(text)).build();
                 location.revision_type(RevisionLocationType::AppSpecContent).app_spec_content(content).build()
             }
         }
@@ -86,7 +87,7 @@ pub fn file_needs(step: &Task, root: &Path) -> Result<Vec<Need>, Fault> {
     let folder = root.join(step.settings::<CodeDeploy>()?.root.unwrap_or_default());
     let read = |name: &str| std::fs::read(folder.join(name)).ok();
     let tree = |bytes: &[u8]| yaml::parse(bytes).map(|document| document.root.to_json()).unwrap_or_default();
-    let bytes = ["appspec.yml", "appspec.yaml", "appspec.json"].into_iter().find_map(read).unwrap_or_default();
+    let bytes = appspec::FILE_NAMES.into_iter().find_map(read).unwrap_or_default();
     let name = |value: &Value| value.as_str().map(|name| if is_placeholder(name) { "*" } else { name }.to_owned());
     let (policy, mut needs) = match appspec::parse(&bytes, &|_| true) {
         Ok((Appspec::Ecs, _)) => {
@@ -110,10 +111,6 @@ pub fn file_needs(step: &Task, root: &Path) -> Result<Vec<Need>, Fault> {
     };
     needs.push(SERVICE_POLICY.on(policy).held_by(Holder::CodeDeploy));
     Ok(needs)
-}
-
-fn failed(message: String) -> Fault {
-    Fault::failed(FailReason::DeployFailed, message)
 }
 
 /// The files of a bundle that say what to deploy.
@@ -140,14 +137,14 @@ async fn read(services: &Services, group: &Group<'_>, warnings: &mut Vec<String>
         }
         Ok(Some((Path::new(&root).join(location.path()).display().to_string(), bytes, parsed, others)))
     });
-    let none = || failed(format!("{shown} has no appspec.yml; add one, or name its folder with `root`"));
+    let none = || bad_input(format!("{shown} has no appspec.yml; add one, or name its folder with `root`"));
     let (name, bytes, parsed, others) = found.await?.ok_or_else(none)?;
     let appspec = checked(parsed, &name, FailReason::DeployFailed, warnings)?;
     Ok(Files { tree: parse(&name, &bytes)?, name, appspec, others })
 }
 
 fn parse(name: &str, bytes: &[u8]) -> Result<Value, Fault> {
-    yaml::parse(bytes).map(|document| document.root.to_json()).map_err(|fault| failed(fault.in_file(name)))
+    yaml::parse(bytes).map(|document| document.root.to_json()).map_err(|fault| bad_input(fault.in_file(name)))
 }
 
 impl Files {
@@ -157,7 +154,7 @@ impl Files {
 
     fn require(self, fits: fn(&Appspec) -> bool, group: &Group, target: &str) -> Result<Files, Fault> {
         let message = format!("group {} deploys to {target}, and {} is not for that", group.settings.group, self.name);
-        if fits(&self.appspec) { Ok(self) } else { Err(failed(message + "; correct `group` or `root`")) }
+        if fits(&self.appspec) { Ok(self) } else { Err(bad_input(message + "; correct `group` or `root`")) }
     }
 }
 
@@ -171,7 +168,7 @@ pub async fn for_ecs(services: &Services, group: &Group<'_>, warnings: &mut Vec<
     let mut values = variables(group.task);
     if placeholders(&files.tree).contains(TASK_PLACEHOLDER) && !values.contains_key(TASK_PLACEHOLDER) {
         let none =
-            || failed(format!("{} has {TASK_PLACEHOLDER}, but no {TASK_FILE} is beside it; add one", files.name));
+            || bad_input(format!("{} has {TASK_PLACEHOLDER}, but no {TASK_FILE} is beside it; add one", files.name));
         let mut definition = unwrap_task(files.other(TASK_FILE)?.ok_or_else(none)?);
         fill(&mut definition, &values);
         fill_images(&mut definition, &files)?;
@@ -285,7 +282,7 @@ fn fill(tree: &mut Value, values: &BTreeMap<String, String>) {
 
 fn finished(tree: &Value, file: &str) -> Result<String, Fault> {
     match placeholders(tree).first() {
-        Some(open) => Err(failed(format!(
+        Some(open) => Err(bad_input(format!(
             "nothing fills {open} in {file}; give the step that name under `env`, or an image in {IMAGES_FILE}"
         ))),
         None => Ok(tree.to_string()),

@@ -10,7 +10,7 @@ use super::reader::Reader;
 use crate::diagnostic::Checked;
 
 /// The agent prefers the first. Only ECS and Lambda deployments take JSON.
-const FILE_NAMES: [&str; 3] = ["appspec.yml", "appspec.yaml", "appspec.json"];
+pub const FILE_NAMES: [&str; 3] = ["appspec.yml", "appspec.yaml", "appspec.json"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Appspec {

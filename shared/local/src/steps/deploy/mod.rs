@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use towpath_core::diagnostic::Checked;
 use towpath_core::limits;
 use towpath_core::spec::appspec::{self, Appspec, FileExists, HOOKS, Os, Server};
+use towpath_core::text::counted;
 use towpath_engine::archive::Stack;
 
 use self::place::Revision;
@@ -208,8 +209,7 @@ impl Agent<'_> {
         };
         let install = move || install.clone().run().map_err(|cause| Halt::Failed(format!("Install failed: {cause}")));
         let count = self.job.room().retry_blocking(install).await?;
-        let (plural, target) = (if count == 1 { "" } else { "s" }, self.deployment.target.display());
-        self.job.log.note(&format!("installed {count} file{plural} under {target}"));
+        self.job.log.note(&format!("installed {} under {}", counted(count, "file"), self.deployment.target.display()));
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use towpath_engine::archive::Stack;
 use towpath_engine::ports::{BlobFile, Blobs};
 
 use super::attempt::Outcome;
-use crate::steps::build::{self, Build, DEFAULT_BUILDSPEC};
+use crate::steps::build::{self, Build};
 use crate::steps::collect::collect;
 use crate::steps::deploy::{self, Bundle, Deployment, Held};
 use crate::steps::files::{self, blocking, file_name};
@@ -131,7 +131,7 @@ impl Work<'_> {
         let secondary = |name: &String| (name.clone(), scratch.join(format!("secondary-{}.zip", file_name(name))));
         let build = Build {
             source,
-            file_name: buildspec_name(&settings).to_owned(),
+            file_name: settings.buildspec_or_default().to_owned(),
             buildspec: read_buildspec(&mut Arc::unwrap_or_clone(stack), &settings)?,
             variables: self.codebuild_variables(&settings).chain(variables).collect(),
             values: self.values(),
@@ -232,12 +232,8 @@ fn paths(inputs: &[BlobFile]) -> Vec<PathBuf> {
     inputs.iter().map(|input| input.path().to_owned()).collect()
 }
 
-fn buildspec_name(settings: &CodeBuild) -> &str {
-    settings.buildspec.as_deref().unwrap_or(DEFAULT_BUILDSPEC)
-}
-
 fn read_buildspec(stack: &mut Stack, settings: &CodeBuild) -> Result<Vec<u8>, Halt> {
-    let name = buildspec_name(settings);
+    let name = settings.buildspec_or_default();
     let advice = "set `buildspec` to its path from the input's root";
     let missing = || Halt::Failed(format!("the step's input has no {}; {advice}", quote(name)));
     stack.read(name, limits::FILE_BYTES)?.ok_or_else(missing)
