@@ -34,6 +34,8 @@ impl Attempt {
     /// is news. An event comes at the end, but a timer only some time after it.
     pub(super) fn lesson(&self, since: Span, by_event: bool) -> Option<Span> {
         let (usual, took) = (self.usual?, self.ran + if by_event { since } else { Span(since.0 / 2) });
-        (took.max(usual) >= WORTH_REMEMBERING && took.0.abs_diff(usual.0) > usual.0 / 10).then_some(took)
+        // Looks that count on an event are so far apart that a lost one makes `took` up to a sixth too short.
+        let slack = usual.0 / if self.operation.is_some() && !by_event { 5 } else { 10 };
+        (took.max(usual) >= WORTH_REMEMBERING && took.0.abs_diff(usual.0) > slack).then_some(took)
     }
 }
