@@ -6,9 +6,9 @@ use towpath_core::time::Span;
 use towpath_engine::api::{ApiError, Ballot, CancelMode, Verdict};
 use towpath_engine::ports::{Action, Expect, Stamp, Transaction, Wake, Write};
 
-use crate::world::World;
 use crate::world::fakes::DAWN;
 use crate::world::service::End;
+use crate::world::{World, environments};
 
 #[test]
 fn a_commit_depends_on_what_its_rule_relied_on_and_a_rule_that_changes_nothing_commits_nothing() {
@@ -82,4 +82,32 @@ fn the_sweep_frees_a_run_that_was_never_told_that_the_one_ahead_has_ended() {
     world.expect(2, "waiting", &[]);
     world.sweep();
     world.expect(2, "running", &[]);
+}
+
+#[test]
+fn a_driver_that_finds_several_results_takes_the_lease_before_it_folds_them_and_gives_it_up_after() {
+    let world =
+        World::new(&format!("{}\nstages: {{a: {{each: ['*'], steps: [approval: {{}}, run: slow]}}}}", environments(2)));
+    let run = world.id(world.push("first"));
+    let is_leased = || {
+        let key = keys::head(&run).key;
+        let stored = world.block_on(world.engine.ports().store.get(std::slice::from_ref(&key))).unwrap().remove(0);
+        decode::<Head>(&key, stored.unwrap().body.as_bytes()).unwrap().lease.is_some()
+    };
+    let ballot = Ballot { target: None, verdict: Verdict::Approve, comment: None };
+    world.block_on(world.api().decide(&run, &ballot)).unwrap();
+    let commits = world.fake().traffic.commits;
+    world.stall(|state| state.traffic.commits > commits, || assert!(is_leased()));
+    world.expect(1, "running", &[("a.e1.run", "running"), ("a.e2.run", "running")]);
+    assert!(!is_leased());
+}
+
+#[test]
+fn a_run_shows_no_state_from_the_middle_of_a_transition_that_takes_several_commits() {
+    let stages = "stages: {a: {each: ['*'], steps: [approval: {}]}, b: {needs: [], steps: [run: slow]}}";
+    let world = World::new(&format!("{}\n{stages}", environments(40)));
+    world.push("first");
+    let states =
+        world.fake().events.iter().filter(|it| it.step.is_none()).map(|it| it.state.clone()).collect::<Vec<_>>();
+    assert_eq!(states, ["running", "partially_running"]);
 }

@@ -97,6 +97,7 @@ fn max_parallel_starts_a_lane_as_each_slot_frees() {
     let world = rolling("max-parallel: 2");
     world.push("first");
     world.expect(1, "partially_running", &[("a.e2.run", "running"), ("a.e3.run", "waiting: Capacity")]);
+    assert_eq!(world.step(1, "a.e3.run").message, "a runs 2 lane(s) at a time, counted across runs");
     world.finish(1, "a.e2.run");
     world.expect(1, "partially_running", &[("a.e3.run", "running"), ("a.e4.run", "waiting: Capacity")]);
     for lane in ["e1", "e3", "e4"] {

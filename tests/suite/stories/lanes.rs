@@ -220,7 +220,6 @@ pub fn max_parallel_counts_across_runs_and_serves_the_older_first(ground: Ground
     world.expect(2, "waiting", &[("a.e1.run", "waiting: Capacity"), ("a.e2.run", "waiting: Turn")]);
     world.finish(1, "a.e2.run");
     assert_eq!(world.status(2).counts.running, 1);
-    assert_eq!(world.step(2, "a.e2.run").message, "a runs 1 lane(s) at a time, counted across runs");
     world.finish(2, "a.e1.run");
     world.finish(2, "a.e2.run");
     world.expect(2, "succeeded", &[]);

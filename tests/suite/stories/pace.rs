@@ -60,3 +60,14 @@ fn a_long_step_that_ends_at_once_is_seen_within_fifteen_seconds() {
     run(&world, Span::minutes(10));
     assert!(run(&world, Span::seconds(1)).1 <= Span::seconds(15));
 }
+
+#[test]
+fn where_no_event_can_come_one_look_comes_an_eighth_early() {
+    let world = world();
+    world.push("first");
+    world.advance(Span::minutes(8));
+    world.finish(1, "a.run");
+    world.fake().service.unwatched = true;
+    assert_eq!(run(&world, Span::minutes(8)), (9, Span::ZERO));
+    assert_eq!(run(&world, Span::minutes(7)), (8, Span::ZERO));
+}

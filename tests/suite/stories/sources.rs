@@ -46,6 +46,7 @@ fn a_broken_pipeline_file_makes_a_failed_run_that_tells_people_and_the_next_comm
     assert!(world.mail("team@example.com")[0].message.contains(&message));
     world.edit_pipeline(PIPELINE).push("repair");
     world.expect(2, "succeeded", &[]);
+    assert_eq!(world.fake().attended, [2].into());
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use towpath_core::state::ErrorReason;
 use towpath_core::task::Fault;
+use towpath_engine::api::CancelMode;
 
 use crate::world::{World, environments};
 
@@ -70,4 +71,26 @@ fn an_approval_keeps_no_lane_that_only_asks_or_that_has_no_slot_yet() {
     world.approve(world.push("first"), "a.e2");
     world.approve(1, "a.e1");
     assert_eq!(world.first_lane().holder, None);
+}
+
+#[test]
+fn an_approved_run_keeps_its_place_until_a_newer_one_has_really_taken_the_lane() {
+    let world = World::new("stages: {a: {steps: [approval: {}, run: slow]}}");
+    (0..3).for_each(|_| world.approve(world.push("next"), "a"));
+    world.cancel(3, CancelMode::Stop);
+    world.finish(1, "a.run");
+    assert_eq!(world.runs_of("a.run"), [1, 2]);
+}
+
+#[test]
+fn a_run_that_lost_a_lane_before_it_began_a_wide_stage_never_goes_first_there() {
+    let world = World::new(&format!("{}\nstages: {{a: {{each: ['*'], steps: [run: slow]}}}}", environments(3)));
+    world.push("first");
+    world.push("second");
+    world.start(&["a.e1"], &[]);
+    world.finish(1, "a.e1.run");
+    world.finish(1, "a.e2.run");
+    world.push("fourth");
+    world.finish(1, "a.e3.run");
+    assert_eq!((world.runs_of("a.e2.run"), world.runs_of("a.e3.run")), (vec![1, 2], vec![1, 4]));
 }

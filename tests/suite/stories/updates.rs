@@ -124,7 +124,7 @@ fn a_lane_that_the_second_pass_has_not_reached_is_kept_while_that_works_and_yiel
 #[test]
 fn a_hotfix_gets_a_held_lane_from_a_second_pass_that_already_waits_for_approval() {
     let world = World::new(
-        "stages: {a: {steps: [approval: {}]}, b: {steps: [run: ok]}, update: {steps: [{self-update: true, run: changed=true}]}}",
+        "stages: {a: {steps: [run: ok, approval: {}]}, b: {steps: [run: ok]}, update: {steps: [{self-update: true, run: changed=true}]}}",
     );
     world.approve(world.push("first"), "a");
     world.approve(world.start(&["b"], &[]), "a");
@@ -137,4 +137,15 @@ fn what_another_step_changes_after_the_restart_is_no_drift() {
         World::new("stages: {a: {steps: [{self-update: true, run: changed=true}]}, b: {steps: [run: changed=true]}}");
     world.expect(world.push("first"), "succeeded", &[]);
     assert_eq!(world.status(1).warnings.len(), 1);
+}
+
+#[test]
+fn a_second_pass_that_meets_a_freeze_keeps_its_lane() {
+    let world = self_updating("latest");
+    world.fake().service.changes.insert("tools".into(), "new".into());
+    world.push("first");
+    world.freeze(Some("synth"));
+    world.finish(1, "synth.run");
+    world.expect(1, "waiting", &[("synth.run", "waiting: Frozen")]);
+    assert_eq!(world.first_lane().holder, Some(1));
 }

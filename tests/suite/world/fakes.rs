@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use towpath_core::registration::{Commit, Registration};
 use towpath_core::state::ErrorReason;
-use towpath_core::task::Fault;
+use towpath_core::task::{Fault, RunId};
 use towpath_core::time::{Span, Timestamp};
 use towpath_engine::archive::Writer;
 use towpath_engine::bake::Baker;
@@ -78,6 +78,8 @@ pub struct State {
     pub messages: Vec<Message>,
     pub events: Vec<Event>,
     pub unconfirmed: BTreeSet<String>,
+    /// The runs that a process has said it will act for.
+    pub attended: BTreeSet<u64>,
     pub service: Service,
     pub alarms: BTreeMap<String, Alarm>,
     pub traffic: Traffic,
@@ -166,6 +168,11 @@ impl Host for Fakes {
     fn random(&self) -> u128 {
         let dice = &mut self.state().dice;
         u128::from(dice.roll()) << 64 | u128::from(dice.roll())
+    }
+
+    fn attend(&self, run: &RunId) -> bool {
+        self.state().attended.insert(run.number);
+        true
     }
 
     fn pause(&self, _: Span) -> BoxFuture<'static, ()> {

@@ -49,6 +49,8 @@ pub struct Service {
     pub is_remote: bool,
     /// How often an operation was followed.
     pub looks: usize,
+    /// Names no operation, as where no event can arrive.
+    pub unwatched: bool,
     /// Says when to look again, which spares a long story its polls.
     pub punctual: bool,
     /// By step id: what preparing, starting and following it meet.
@@ -150,7 +152,8 @@ impl State {
             Some(End::Failure) => Report::new(Progress::Failed(FailReason::CommandFailed)).saying("exit status 1"),
             Some(End::Stopped) => Report::new(Progress::Stopped),
         };
-        report.keeping(&json!({"operation": task.token})).watching(&task.token)
+        let report = report.keeping(&json!({"operation": task.token}));
+        if self.service.unwatched { report } else { report.watching(&task.token) }
     }
 
     /// The artifact holds the outputs, and is named after the attempt.
