@@ -192,8 +192,13 @@ impl Job {
 
     /// Ends every process that the job started, and returns once they are gone.
     pub(super) async fn end_children(&mut self) {
+        self.end_children_after(|| {}).await;
+    }
+
+    /// See [`group::end_after`].
+    pub(super) async fn end_children_after(&mut self, first: impl FnOnce()) {
         let groups = std::mem::take(&mut self.groups);
-        self.logging(group::end(groups)).await;
+        self.logging(group::end_after(groups, first)).await;
         self.release_children();
     }
 

@@ -32,7 +32,7 @@ impl Receipt {
         }
     }
 
-    /// Comes before any signal: a script that is cut short may well exit 0.
+    /// Comes just before the shell is told to end: a script that is cut short may well exit 0. One that is there stays.
     pub fn refuse_from_now_on(&self) {
         fs::create_dir(&self.0).ok();
     }

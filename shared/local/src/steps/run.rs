@@ -18,11 +18,10 @@ pub async fn run(job: &mut Job, commands: &[String], folder: &Path, scratch: &Pa
     env.extend([git_ceiling(folder)]);
     let receipt = Receipt::in_folder(scratch);
     let result = commands_in_turn(job, commands, folder, &scratch.join("failed"), &receipt, env).await;
-    match result {
-        Ok(()) => receipt.write(),
-        Err(_) => receipt.refuse_from_now_on(),
+    if result.is_ok() {
+        receipt.write();
     }
-    job.end_children().await;
+    job.end_children_after(|| receipt.refuse_from_now_on()).await;
     result
 }
 

@@ -158,8 +158,8 @@ impl Attempt {
 
     /// For an attempt that no process is working on: ends the processes that it left.
     pub async fn recover(&self) -> Result<Remains, Fault> {
-        self.folder().inspect(|folder| Receipt::in_folder(folder).refuse_from_now_on());
-        group::end_recorded(&self.ledger).await.map_err(disk_fault(&self.ledger))?;
+        let refuse = || self.folder().iter().for_each(|folder| Receipt::in_folder(folder).refuse_from_now_on());
+        group::end_recorded_after(&self.ledger, refuse).await.map_err(disk_fault(&self.ledger))?;
         let stored = files::if_there(fs::read(&self.result)).map_err(disk_fault(&self.result))?;
         // What a power cut left of a result is no result.
         let outcome = stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()).or_else(|| self.in_the_spare());

@@ -81,12 +81,19 @@ impl Group {
 
 /// Asks, then forces, and returns once they are gone.
 pub async fn end(groups: Vec<Group>) {
+    end_after(groups, || {}).await;
+}
+
+/// As [`end`], with `first` done while they stand still, so that they get no further between it and the signal.
+pub async fn end_after(groups: Vec<Group>, first: impl FnOnce()) {
     if !groups.iter().any(Group::may_be_alive) {
-        return;
+        return first();
     }
     let alive = |groups: Vec<Group>| files::blocking(|| groups.into_iter().filter(Group::is_alive).collect::<Vec<_>>());
     let mut groups = alive(groups).await;
-    // A process that touched the terminal is suspended, and sees no TERM until it is continued.
+    groups.iter().for_each(|group| group.signal(Signal::STOP));
+    first();
+    // A suspended process sees no TERM until it is continued.
     groups.iter().for_each(|group| [Signal::TERM, Signal::CONT].into_iter().for_each(|signal| group.signal(signal)));
     let asked = Instant::now();
     while !groups.is_empty() {
@@ -100,9 +107,18 @@ pub async fn end(groups: Vec<Group>) {
 
 /// Ends the groups that a ledger names, and removes it.
 pub async fn end_recorded(ledger: &Path) -> io::Result<()> {
-    let Some(bytes) = files::if_there(fs::read(ledger))? else { return Ok(()) };
+    end_recorded_after(ledger, || {}).await
+}
+
+/// See [`end_after`].
+pub async fn end_recorded_after(ledger: &Path, first: impl FnOnce()) -> io::Result<()> {
+    let Some(bytes) = files::if_there(fs::read(ledger))? else {
+        first();
+        return Ok(());
+    };
     // A line that was cut short names a child that was never let go.
-    end(bytes.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()).await;
+    let groups = bytes.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
+    end_after(groups.collect(), first).await;
     files::if_there(fs::remove_file(ledger)).map(drop)
 }
 
@@ -173,7 +189,9 @@ fn from_ps() -> Vec<Process> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::process::CommandExt;
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
+
+    use rustix::process::{WaitOptions, waitpid};
 
     use super::*;
 
@@ -187,5 +205,15 @@ mod tests {
         let spared = child.try_wait().unwrap().is_none();
         end(vec![group]).await;
         assert!(spared && child.try_wait().unwrap().is_some());
+    }
+
+    #[tokio::test]
+    async fn a_group_stands_still_between_what_comes_first_and_its_end() {
+        let mut child = Command::new("sleep").arg("600").process_group(0).spawn().unwrap();
+        let (group, mut state) = (Group::led_by(child.id()).unwrap(), None);
+        let pid = Pid::from_child(&child);
+        end_after(vec![group], || state = waitpid(Some(pid), WaitOptions::UNTRACED).unwrap()).await;
+        assert!(state.unwrap().1.stopped());
+        assert_eq!(child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
     }
 }
