@@ -1,7 +1,7 @@
 use towpath_core::state::ErrorReason;
 use towpath_core::task::{Fault, Progress, Report};
 use towpath_core::time::Span;
-use towpath_engine::api::{ApiError, Caller, CancelMode, Verdict};
+use towpath_engine::api::{ApiError, AuditQuery, Caller, CancelMode, Deed, Verdict};
 
 use crate::world::service::End;
 use crate::world::{OPERATOR, World};
@@ -129,4 +129,13 @@ fn a_step_of_a_run_that_drains_asks_nobody_about_its_changes() {
     world.advance(Span::minutes(1));
     world.expect(1, "cancelled", &[("a.run", "cancelled")]);
     assert!(!format!("{:?}", world.history(1)).contains("Error"), "{:?}", world.history(1));
+}
+
+#[test]
+fn a_cancel_that_is_repeated_is_on_record_once() {
+    let world = deploying();
+    world.cancel(1, CancelMode::Drain);
+    world.cancel(1, CancelMode::Drain);
+    let entries = world.audit(AuditQuery::default());
+    assert_eq!(entries.iter().filter(|entry| entry.action == Deed::Cancelled).count(), 1);
 }

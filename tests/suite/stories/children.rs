@@ -103,6 +103,7 @@ fn a_child_that_succeeded_before_a_retry_says_so_though_the_retry_is_cancelled()
     world.block_on(world.api().cancel(&run, CancelMode::Drain)).unwrap();
     world.wake(Wake::Step { run, step: "a.cdk".into(), due: None });
     world.expect(1, "cancelled", &[("a.cdk.net", "succeeded"), ("a.cdk.db", "cancelled")]);
+    assert_eq!(world.step(1, "a.cdk.net").seconds, None, "it took no time in the retry");
 }
 
 #[test]

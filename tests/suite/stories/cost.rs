@@ -28,16 +28,14 @@ fn cost(pipeline: &str, step: &str) -> (usize, usize) {
 #[test]
 fn one_transition_touches_the_same_few_records_at_a_hundred_steps_and_at_a_thousand() {
     type Shape = fn(usize) -> String;
-    let shapes: [(&str, Shape, &str); 3] = [
-        ("chain", chain, "a.s1"),
-        ("fan", |steps| fan(steps, ""), "a.e1.run"),
-        ("rolling", |steps| fan(steps, "max-parallel: 2,"), "a.e1.run"),
+    // As docs/architecture.md gives them.
+    let shapes: [(Shape, &str, (usize, usize)); 3] = [
+        (chain, "a.s1", (15, 8)),
+        (|steps| fan(steps, ""), "a.e1.run", (10, 11)),
+        (|steps| fan(steps, "max-parallel: 2,"), "a.e1.run", (18, 15)),
     ];
-    for (name, pipeline, step) in shapes {
-        let (small, large) = (cost(&pipeline(100), step), cost(&pipeline(1_000), step));
-        println!("{name}: (read, written) {small:?} at 100 steps, {large:?} at 1,000");
-        assert_eq!(small, large, "{name}");
-        assert!(large.0 <= 20 && large.1 <= 20, "{name}: {large:?}");
+    for (pipeline, step, records) in shapes {
+        assert_eq!([100, 1_000].map(|steps| cost(&pipeline(steps), step)), [records; 2]);
     }
 }
 

@@ -188,3 +188,20 @@ fn a_tolerated_failure_excuses_its_own_environment_all_the_way_down() {
     world.fail(1, "a.e2.run");
     world.expect(1, "partially_succeeded", &[("c.e1.run", "succeeded"), ("c.e2.run", UPSTREAM)]);
 }
+
+#[test]
+fn a_lane_names_the_failure_that_stops_the_run_before_one_that_was_tolerated() {
+    let world = World::new(&format!(
+        r#"
+        {}
+        stages:
+          infra: {{each: ["e*"], tolerate: 1, steps: [run: slow]}}
+          scan: {{needs: [], steps: [run: fail]}}
+          app: {{each: ["e*"], needs: [infra, scan], steps: [run: ok]}}
+        "#,
+        environments(2)
+    ));
+    world.fail(world.push("first"), "infra.e1.run");
+    world.finish(1, "infra.e2.run");
+    assert_eq!(world.step(1, "app.e1.run").message, "it needs scan, which did not succeed");
+}

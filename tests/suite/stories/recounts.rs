@@ -2,6 +2,7 @@
 
 use towpath_core::record::HistoryEntry;
 use towpath_core::time::Span;
+use towpath_engine::api::{Caller, Verdict};
 
 use crate::world::{World, environments};
 
@@ -50,4 +51,22 @@ fn a_self_update_that_changed_nothing_is_not_counted_again() {
     world.expect(1, "running", &[("a.y", "running"), ("b.run", "pending")]);
     world.finish(1, "a.y");
     world.expect(1, "succeeded", &[]);
+}
+
+#[test]
+fn a_rollback_that_only_asks_again_does_not_vouch_for_what_a_later_one_broke() {
+    let world = World::new("stages: {a: {steps: [run: slow, approval: {}]}}");
+    for subject in ["first", "second", "third"] {
+        let run = world.push(subject);
+        world.finish(run, "a.run");
+        world.approve(run, "a");
+    }
+    world.roll_back("a", None).unwrap();
+    world.finish(4, "a.run");
+    world.decide(Caller::Local("ann".into()), 4, None, Verdict::Reject).unwrap();
+    world.roll_back("a", Some(2)).unwrap();
+    world.fail(5, "a.run");
+    world.retry(4, None).unwrap();
+    world.approve(4, "a");
+    assert_eq!(world.roll_back("a", None).unwrap().runs[0].to, 2);
 }
