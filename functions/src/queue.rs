@@ -16,7 +16,8 @@ async fn handle(engine: &Engine, timers: &SqsTimers, queued: &Queued) -> bool {
         tracing::warn!(id = queued.id, "dropped a message that is no wake-up");
         return true;
     };
-    // On a task of its own, a panic fails this message alone, and not the starts of the others halfway.
+    // On a task of its own, a panic fails this message alone. Cargo Lambda's release build aborts instead, which is
+    // a crash like any other: the sweep wakes the rest of the batch.
     let (own_engine, own_message) = (engine.clone(), message.clone());
     let work = tracing::Instrument::in_current_span(async move {
         own_message.cause(own_engine.handle(own_message.wake.clone())).await

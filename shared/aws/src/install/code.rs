@@ -1,11 +1,11 @@
 //! The functions' binaries, as `cargo lambda build` leaves them.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use towpath_engine::archive::Writer;
-use zip::ZipArchive;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, System, ZipArchive, ZipWriter};
 
 /// Each function, and the template's parameter for its zip.
 const FUNCTIONS: [(&str, &str); 6] = [
@@ -67,11 +67,12 @@ fn package(path: &Path) -> Result<(&'static str, Vec<u8>), Failure> {
         return Ok((architecture(binary)?, fs::read(path)?));
     }
     let architecture = architecture(File::open(path)?)?;
-    let zip = tempfile::NamedTempFile::new()?.into_temp_path();
-    let mut writer = Writer::create(&zip)?;
-    writer.file("bootstrap", 0o755, fs::metadata(path)?.len(), File::open(path)?)?;
-    writer.finish()?;
-    Ok((architecture, fs::read(&zip)?))
+    // Not as an artifact is zipped, for speed: Lambda fetches this at every cold start.
+    let options = SimpleFileOptions::DEFAULT.system(System::Unix).unix_permissions(0o755);
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    zip.start_file("bootstrap", options.compression_method(CompressionMethod::Deflated))?;
+    io::copy(&mut BufReader::with_capacity(1 << 20, File::open(path)?), &mut zip)?;
+    Ok((architecture, zip.finish()?.into_inner()))
 }
 
 /// From the `e_machine` field of an ELF header.
