@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{Gate, GateCause, Head};
 use crate::registration::Registration;
-use crate::text::some_of;
+use crate::text::{counted, some_of};
 use crate::time::{Span, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -130,8 +130,9 @@ impl Gate {
             1 if self.rules.approvers.is_empty() => "approval".to_owned(),
             missing if self.rules.approvers.is_empty() => format!("{missing} approvals"),
             missing if able.len() < missing => format!(
-                "{missing} more approval(s), but with `self: false` only {} of the approvers may give one",
-                able.len()
+                "{} (but with `self: false` {} of the approvers may give one)",
+                counted(missing, "more approval"),
+                if able.is_empty() { "none".to_owned() } else { format!("only {}", able.len()) }
             ),
             missing if able.len() == missing => format!("approval by {}", some_of(&able, 5)),
             missing => format!("approval by {missing} of {}", some_of(&able, 5)),
