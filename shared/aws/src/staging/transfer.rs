@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::io::SeekFrom;
+use std::io::{self, SeekFrom};
+use std::path::Path;
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
@@ -160,7 +161,7 @@ impl<'a> Source<'a> {
     pub async fn file(file: BlobFile) -> Result<Source<'a>, Fault> {
         let path = file.path().to_owned();
         let size = std::fs::metadata(&path).map_err(disk_fault)?.len();
-        let fingerprint = fingerprint(blocking(move || Hashing::of_file(&path).map_err(disk_fault)).await?);
+        let fingerprint = blocking(move || fingerprint_of(&path).map_err(disk_fault)).await?;
         Ok(Source { content: Content::File(file), size, fingerprint })
     }
 
@@ -205,5 +206,19 @@ impl<'a> Source<'a> {
             parts.insert(number, target.put_part(&upload, number, self.part_at(start).await?).await?);
         }
         target.complete(&upload, parts).await.map(|()| true)
+    }
+}
+
+/// It names a bundle across runs and releases, so it must stay as it is.
+fn fingerprint_of(file: &Path) -> io::Result<String> {
+    Ok(fingerprint(hex::decode(Hashing::of_file(file)?).map_err(io::Error::other)?))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_file_is_named_by_half_of_its_double_sha256() {
+        let empty = tempfile::NamedTempFile::new().unwrap();
+        assert_eq!(super::fingerprint_of(empty.path()).unwrap(), "5df6e0e2761359d30a8275058e299fcc");
     }
 }
