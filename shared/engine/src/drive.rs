@@ -128,14 +128,16 @@ impl Engine {
     }
 
     /// `woken`: a wake-up asked for this, and would be lost if a driver with the lease has died.
-    pub(crate) async fn fold(&self, run: &RunId, mut woken: bool) -> Result<(), EngineError> {
+    pub(crate) async fn fold(&self, run: &RunId, woken: bool) -> Result<(), EngineError> {
         let Some(mut turn) = Turn::take(self, run) else { return Ok(()) };
         let driver = self.ports.host.random() as u64;
         let later = |at| self.set_timers(vec![Timer { wake: Wake::Run { run: run.clone() }, at }]);
+        // A note may stand for a wake-up too.
+        let mut is_noted = false;
         for round in 1..=MOST_ROUNDS {
             match self.fold_once(run, driver, round == MOST_ROUNDS).await {
                 Ok(Folded::More) => continue,
-                Ok(Folded::Leased { until }) if woken => later(until).await?,
+                Ok(Folded::Leased { until }) if woken || is_noted => later(until).await?,
                 Ok(Folded::Leased { .. } | Folded::Done) => {}
                 Err(error) => {
                     // Others have left their mail to this driver, and only its own wake-up is repeated.
@@ -148,7 +150,7 @@ impl Engine {
             if turn.finish() {
                 return Ok(());
             }
-            woken = true;
+            is_noted = true;
         }
         drop(turn);
         later(self.now()).await
