@@ -56,6 +56,12 @@ impl Function {
         Ports { drivers: steps::installed_drivers(chain, ports.blobs.clone(), ports.store.clone(), links_url), ..ports }
     }
 
+    /// What answering people takes: of the step drivers, only their logs.
+    pub fn ports_for_the_api(&self) -> Ports {
+        let (ports, chain) = self.ports_and_chain();
+        Ports { drivers: steps::log_readers(chain, ports.blobs.clone()), ..ports }
+    }
+
     /// What making a run takes: every port but the step drivers.
     pub fn ports_for_sources(&self) -> Ports {
         self.ports_and_chain().0

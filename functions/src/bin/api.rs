@@ -17,7 +17,7 @@ use towpath_web::api::{doctor_router, router};
 #[tokio::main]
 async fn main() -> Result<(), Error> {
     let function = Arc::new(Function::start().await?);
-    let engine = Engine::new(function.all_ports());
+    let engine = Engine::new(function.ports_for_the_api());
     let doctor = {
         let engine = engine.clone();
         doctor_router(move |caller, survey| examine(engine.clone(), function.new_chain(), caller, survey))

@@ -9,7 +9,7 @@ use towpath_engine::ports::{BlobFile, Blobs, Event, Message, Notifier, Sources};
 /// Fills a port that a function has no right to use, and keeps that port's SDK out of its binary.
 pub struct Absent;
 
-fn cannot<T>(what: &str) -> Result<T, Fault> {
+pub(crate) fn cannot<T>(what: &str) -> Result<T, Fault> {
     Err(Fault::error(ErrorReason::AccessDenied, format!("this part of towpath cannot {what}; this is a bug")))
 }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 use towpath_engine::ports::{Host, System};
 
 pub use self::absent::Absent;
+pub(crate) use self::absent::cannot;
 pub use self::blobs::S3Blobs;
 pub(crate) use self::blobs::save_body;
 pub use self::notices::SnsNotifier;

@@ -10,6 +10,7 @@ mod codepipeline;
 mod ecs;
 pub(crate) mod input;
 mod lambda;
+mod readers;
 pub mod run;
 mod s3;
 
@@ -24,6 +25,7 @@ use towpath_engine::ports::{Blobs, Drivers, StepDriver, Store};
 
 pub(crate) use self::bake::read as read_alarms;
 pub(crate) use self::cdk::check_bootstrap;
+pub use self::readers::log_readers;
 pub(crate) use self::s3::client_for as bucket_client;
 use crate::builds::Build;
 use crate::jobs::{self, Jobs};
@@ -43,6 +45,7 @@ struct Kind {
     needs: fn(&Task) -> Result<Vec<Need>, Fault>,
 }
 
+/// A kind that has a log belongs in [`log_readers`] too.
 const KINDS: &[Kind] = &[
     Kind { name: kinds::BAKE, driver: bake::driver, needs: bake::needs },
     Kind { name: kinds::CODEBUILD, driver: codebuild::driver, needs: codebuild::needs },

@@ -25,7 +25,7 @@ pub fn needs(step: &Task) -> Result<Vec<Need>, Fault> {
     Ok(builds::needs(step, &step.settings::<Run>()?.runner))
 }
 
-struct Commands;
+pub(super) struct Commands;
 
 #[async_trait]
 impl Recipe for Commands {

@@ -47,7 +47,7 @@ fn failed(message: String) -> Fault {
     Fault::failed(FailReason::CommandFailed, message)
 }
 
-struct OwnProject;
+pub(super) struct OwnProject;
 
 #[async_trait]
 impl Recipe for OwnProject {

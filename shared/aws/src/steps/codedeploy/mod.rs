@@ -85,7 +85,7 @@ pub fn is_prepared(task: &Task) -> bool {
     task.checkpoint::<Checkpoint>().is_ok_and(|kept| kept.is_some())
 }
 
-struct Driver(Services);
+pub(super) struct Driver(pub Services);
 
 /// A deployment group, and the session that reaches it.
 struct Group<'a> {

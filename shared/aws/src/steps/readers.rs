@@ -1,0 +1,50 @@
+//! Drivers that only read logs, for the function that answers people. All that deploys stays out of its binary.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use towpath_core::kinds;
+use towpath_core::task::{Fault, Move, Report, Task};
+use towpath_engine::ports::{Blobs, Drivers, LogPage, StepDriver};
+
+use super::build_step::BuildStep;
+use super::{Services, cdk, codebuild, codedeploy, codepipeline, run};
+use crate::ports::cannot;
+use crate::roles::Chain;
+
+/// One for each kind that has a log.
+pub fn log_readers(chain: Chain, blobs: Arc<dyn Blobs>) -> Drivers {
+    let services = Services { chain, blobs };
+    Drivers::from([
+        reader(kinds::RUN, BuildStep(services.clone(), run::Commands)),
+        reader(kinds::CODEBUILD, BuildStep(services.clone(), codebuild::OwnProject)),
+        reader(kinds::CODEDEPLOY, codedeploy::Driver(services.clone())),
+        reader(kinds::CODEPIPELINE, codepipeline::Driver(services.clone())),
+        reader(kinds::CDK, cdk::Driver(services)),
+    ])
+}
+
+fn reader(kind: &str, driver: impl StepDriver + 'static) -> (String, Arc<dyn StepDriver>) {
+    (kind.to_owned(), Arc::new(Reader(driver)))
+}
+
+struct Reader<D>(D);
+
+#[async_trait]
+impl<D: StepDriver> StepDriver for Reader<D> {
+    async fn prepare(&self, _: &Task) -> Result<Report, Fault> {
+        cannot("drive steps")
+    }
+
+    async fn advance(&self, _: &Task, _: Move) -> Result<Report, Fault> {
+        cannot("drive steps")
+    }
+
+    async fn cancel(&self, _: &Task) -> Result<Report, Fault> {
+        cannot("drive steps")
+    }
+
+    async fn logs(&self, task: &Task, cursor: Option<&str>) -> Result<LogPage, Fault> {
+        self.0.logs(task, cursor).await
+    }
+}
