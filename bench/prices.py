@@ -10,6 +10,7 @@ UNITS = {
     "queue_requests": ("SQS requests", 0.40 / MILLION),
     "invocations": ("invocations", 0.20 / MILLION),
     "gb_seconds": ("GB-seconds", 13.3334 / MILLION),
+    "disk_gb_seconds": ("GB-seconds of disk", 0.0309 / MILLION),
     "events": ("EventBridge events", 1.00 / MILLION),
     "bucket_writes": ("S3 writes and listings", 5.00 / MILLION),
     "bucket_reads": ("S3 reads", 0.40 / MILLION),

@@ -20,9 +20,7 @@ STEPS = ACCOUNTS * EACH
 PIPELINE, BUCKET, KEY = "bench", "bench-source", "source.zip"
 MONTH = 30 * 24 * 3600
 # Lambda holds a poll open for 20 seconds. Its guide says five at once, and as few as two on a quiet queue.
-POLL_SECONDS, FEWEST_POLLS, MOST_POLLS = 20, 2, 5
-# For the model of wake-ups that come one at a time, to a driver of 1 GB.
-CALL_SECONDS = 0.025
+POLL_SECONDS, POLLS = 20, (2, 5)
 
 
 def set_up(rig: Rig, folder: Path) -> str:
@@ -76,15 +74,10 @@ def release(rig: Rig, folder: Path, file: str, number: int) -> Counter[str]:
     return usage
 
 
-def one_at_a_time(usage: Mapping[str, float]) -> dict[str, float]:
-    """The rig hands wake-ups over in batches, which Lambda need not."""
-    more = usage["messages"] - usage["batches"]
-    return dict(usage) | {
-        "invocations": usage["invocations"] + more,
-        "queue_requests": usage["queue_requests"] + 2 * more,
-        "log_bytes": usage["log_bytes"] + more * 340,
-        "gb_seconds": usage["calls"] * CALL_SECONDS,
-    }
+def unbatch(rig: Rig) -> None:
+    """The rig hands wake-ups over in full batches, which Lambda need not."""
+    for mapping in rig.aws("lambda", "ListEventSourceMappings")["EventSourceMappings"]:
+        rig.aws("lambda", "UpdateEventSourceMapping", UUID=mapping["UUID"], BatchSize=1)
 
 
 def beside_v2(what: str, usage: Mapping[str, float], *, is_judged: bool = False) -> Line:
@@ -134,33 +127,51 @@ def measure(setting: Setting) -> Row:
         bare = sweep(rig)
         file = set_up(rig, setting.folder)
         first, known = (release(rig, setting.folder, file, number) for number in (1, 2))
+        unbatch(rig)
+        singly = release(rig, setting.folder, file, 3)
         swept = sweep(rig)
-        idle, busiest = (standing(rig, swept, polls) for polls in (FEWEST_POLLS, MOST_POLLS))
-        pipeline = idle - standing(rig, bare, FEWEST_POLLS)
+        idle = {polls: standing(rig, swept, polls) for polls in POLLS}
+        pipeline = idle[POLLS[0]] - standing(rig, bare, POLLS[0])
+    if singly["messages"] > singly["invocations"]:
+        raise UnmeasuredError("the rig went on handing over wake-ups in batches")
     looks = [usage["codebuild:BatchGetBuilds"] / STEPS for usage in (first, known)]
     # A task for each step that waits for its build by itself, and a Map state around the accounts.
     transitions = (STEPS + 3) * prices.STEP_FUNCTIONS_TRANSITION
-    runs = (prices.CODEPIPELINE_V1_MONTH - idle) / price(known)
+    runs = sorted((prices.CODEPIPELINE_V1_MONTH - month) / price(known) for month in idle.values())
+    length = f"{known['seconds']} s; the first run {first['seconds']} s"
     lines = [
         beside_v2("The first run, beside CodePipeline V2", first),
         beside_v2("The second, which knows how long its steps take", known, is_judged=True),
-        beside_v2("The second, if no two wake-ups shared an invocation (modelled)", one_at_a_time(known)),
+        beside_v2("A third, with an invocation for each wake-up", singly, is_judged=True),
+        Line("The second's length, beside its steps' own", length, f"{EACH * SECONDS} s"),
         Line(
-            "Its length, beside its steps' own",
-            f"{known['seconds']} s; at first {first['seconds']} s",
-            f"{EACH * SECONDS} s",
+            "Its looks at each build",
+            f"{looks[1]:.1f}; the first run {looks[0]:.1f}",
+            "",
+            "about 6",
+            1 <= looks[1] < 6.5,
         ),
-        Line("Looks at each build", f"{looks[1]:.1f}", f"{looks[0]:.1f} in the first run", "about 6", looks[1] < 6.5),
         Line(
             "Beside Step Functions (modelled)", f"{price(known) / transitions:.1f} times as much", f"${transitions:.4f}"
         ),
-        Line("Beside CodePipeline V1", f"cheaper below {runs:.0f} such runs a month", "$1 a month"),
-        Line("A month idle with one pipeline (polls modelled)", f"${idle:.2f}", "", "at most $0.50", idle <= 0.5),
-        Line(f"The same with {MOST_POLLS} polls open on each queue, not {FEWEST_POLLS}", f"${busiest:.2f}", ""),
-        Line("Each further pipeline, for a month", f"${pipeline:.2f}", ""),
+        Line(
+            "Beside CodePipeline V1", f"cheaper up to {runs[0]:.0f} to {runs[-1]:.0f} such runs a month", "$1 a month"
+        ),
+        *(
+            Line(
+                f"An idle month, if Lambda keeps {polls} polls on each queue (modelled)",
+                f"${month:.2f}",
+                "",
+                "at most $0.50",
+                month <= 0.5,
+            )
+            for polls, month in idle.items()
+        ),
+        Line("Of that, each pipeline", f"${pipeline:.2f}", ""),
     ]
-    title = f"Cost on AWS: {ACCOUNTS} accounts, {EACH} steps of {SECONDS // 60} minutes each"
-    usages = {"first run": first, "second run": known, "sweep": swept, "sweep with no pipeline": bare}
-    figures = {name: dict(usage) for name, usage in usages.items()}
-    note = f"Each step of the second run on AWS used, with the share of its cost: {bill(known)}."
-    return Row(title, lines, figures, [note])
+    title = f"Orchestrating {ACCOUNTS} accounts, {EACH} builds of {SECONDS // 60} minutes each: rig counts, list prices"
+    usages = {"first": first, "second": known, "third": singly, "sweep": swept, "sweep with no pipeline": bare}
+    notes = [
+        f"A step of the {name} run used, by share of its cost: {bill(usages[name])}." for name in ("second", "third")
+    ]
+    return Row(title, lines, {name: dict(usage) for name, usage in usages.items()}, notes)

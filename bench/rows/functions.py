@@ -1,12 +1,11 @@
 """How soon does a new instance of each function answer, and how large is it?"""
 
-import io
 import json
-import zipfile
 from pathlib import Path
 from typing import Any
 
 from bench.lambda_host import Host, Started
+from bench.rig import STACK, installed
 from bench.setting import ROOT, Setting, UnmeasuredError
 from bench.table import Line, Row, duration, megabytes
 from bench.timing import Sample, Samples, in_turns, median, peak, raw
@@ -44,10 +43,11 @@ EVENTS = {
 ANSWERS: tuple[Any, ...] = (None, {"batchItemFailures": []})
 
 
-def zipped(binary: Path) -> int:
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.write(binary, "bootstrap")
-    return buffer.tell()
+def zips(setting: Setting) -> dict[str, int]:
+    """The size of each function as `towpath deploy` uploads it."""
+    with installed(setting) as rig:
+        functions = rig.aws("lambda", "ListFunctions")["Functions"]
+    return {function["FunctionName"].removeprefix(f"{STACK}-"): function["CodeSize"] for function in functions}
 
 
 def ours(host: Host, binary: Path, event: Any) -> Started:
@@ -79,7 +79,7 @@ def side_by_side(setting: Setting, host: Host, python: Path, binary: Path, name:
 
 def measure(setting: Setting) -> Row:
     host, python = Host(setting.folder), setting.python_with(*PEER)
-    lines, sizes = [], {}
+    lines, sizes = [], zips(setting)
     samples: Samples = {}
     for name in EVENTS:
         binary = setting.functions / name / "bootstrap"
@@ -87,7 +87,7 @@ def measure(setting: Setting) -> Row:
             raise UnmeasuredError(f"there is no {binary}; give the output of `cargo lambda build --release`")
         taken = side_by_side(setting, host, python, binary, name)
         own, other = taken.values()
-        samples, sizes[name] = samples | taken, zipped(binary)
+        samples |= taken
         faster = median(other) / median(own)
         lines.append(
             Line(
@@ -98,4 +98,8 @@ def measure(setting: Setting) -> Row:
                 faster >= 10 and peak(own) < 64e6 and sizes[name] < 10e6,
             )
         )
-    return Row("Each function's cold start, peak memory and zip, beside Python", lines, raw(samples) | {"zips": sizes})
+    return Row(
+        "Each function, from its process's start to its first answer; peak memory; zip. Beside Python",
+        lines,
+        raw(samples) | {"zips": sizes},
+    )

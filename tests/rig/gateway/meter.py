@@ -10,6 +10,7 @@ from .call import Call
 from .web import Json, Response
 
 _READ_UNIT, _WRITE_UNIT = 4096, 1024
+_FREE_DISK = 512
 # Lambda's own START, END and REPORT lines, and what CloudWatch adds to the size of each line.
 _INVOCATION_LOG_BYTES, _LINE_BYTES = 340, 26
 
@@ -42,14 +43,16 @@ class Meter:
                 for name, amount in (units | {"calls": 1, f"{call.service}:{call.name}": 1}).items():
                     self._used[name] += amount
 
-    def count_invocation(self, megabytes: int, event: Any, seconds: float, log: str) -> None:
+    def count_invocation(self, function: Json, event: Any, seconds: float, log: str) -> None:
         messages = len(event.get("Records", [])) if isinstance(event, dict) else 0
+        billed = math.ceil(seconds * 1000) / 1000
+        disk = function.get("EphemeralStorage", {}).get("Size", _FREE_DISK) - _FREE_DISK
         units = {
             "invocations": 1,
-            "gb_seconds": math.ceil(seconds * 1000) / 1000 * megabytes / 1024,
+            "gb_seconds": billed * function["MemorySize"] / 1024,
+            "disk_gb_seconds": billed * disk / 1024,
             "log_bytes": _INVOCATION_LOG_BYTES + len(log.encode()) + _LINE_BYTES * len(log.splitlines()),
             "messages": messages,
-            "batches": 1 if messages else 0,
             # Lambda receives the batch, and deletes it.
             "queue_requests": 2 if messages else 0,
         }
@@ -75,6 +78,8 @@ class Meter:
                 parts = [part for item in call.params["TransactItems"] for part in item.items()]
                 units = [self._write(call, part, is_done and kind != "ConditionCheck") for kind, part in parts]
                 return {"write_units": 2 * sum(units)}
+            case name if "Item" in name or "Statement" in name:
+                raise NotImplementedError(f"the meter does not count DynamoDB's {name}")
         return {}
 
     def _write(self, call: Call, request: Json, is_done: bool) -> int:

@@ -48,7 +48,7 @@ class Functions:
         seconds, log = time.time() - began, result.get("log") or ""
         outcome = {"reply": result.get("body"), "error": error, "seconds": seconds, "log": log}
         self.invocations.append({"function": name, "event": event} | outcome)
-        self._cloud.meter.count_invocation(function.get("config", function)["MemorySize"], event, seconds, log)
+        self._cloud.meter.count_invocation(function.get("config", function), event, seconds, log)
         arn = function.get("config", function)["FunctionArn"]
         if self._cloud.crashes.explains(arn) and "Runtime.ExitError" in str(error):
             error = "killed by the rig"
