@@ -61,6 +61,7 @@ fn the_example_is_released_under_its_printed_roles() {
     pipeline.wait_for_run(1, "succeeded");
     assert_says(&installed_file(&instances[0], "var/www/html/index.html"), &[&revision]);
     pipeline.towpath(&["logs", "1", "build.package"]).exits(0).says("mkdir public");
+    pipeline.towpath(&["logs", "1", "deploy.codedeploy"]).exits(0).says("ValidateService: Succeeded");
 }
 
 #[test]

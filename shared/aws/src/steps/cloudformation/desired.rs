@@ -174,7 +174,7 @@ impl Desired {
     pub fn digest(&self, effects: &Value) -> String {
         let Desired { template, parameters, role, tags, notification_arns, termination_protection, policy, .. } = self;
         let sent = json!([template.body, parameters, role, tags, notification_arns, termination_protection, policy]);
-        digest(&json!([sent, effects]).to_string())
+        digest(json!([sent, effects]).to_string())
     }
 
     /// The template with the parameters and tags set into it, for comparing by path.
