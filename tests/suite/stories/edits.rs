@@ -25,3 +25,14 @@ fn a_queue_goes_on_as_soon_as_an_older_run_that_took_no_lock_has_left() {
     world.finish(1, "ship.run");
     world.expect(2, "running", &[("ship.run", "running")]);
 }
+
+#[test]
+fn a_run_without_a_queue_behind_runs_with_one_names_whoever_has_the_lane_now() {
+    let mut world = World::new("stages: {a: {concurrency: queue, steps: [run: slow]}}");
+    world.push("first");
+    world.push("second");
+    world.push("third");
+    world.edit_pipeline("stages: {a: {steps: [run: slow]}}").push("no queue");
+    world.finish(1, "a.run");
+    assert!(world.step(4, "a.run").message.starts_with("run 2 "), "{}", world.step(4, "a.run").message);
+}

@@ -82,6 +82,13 @@ impl Run<'_, '_> {
         self.holds_of_other(run, lane, |other, lane| other.concurrency(lane) == Concurrency::Queue)
     }
 
+    /// Whether a run in line says that it waits for one that is not there, as it does if its own file has no queue.
+    pub(super) fn names_one_who_left(&mut self, run: u64, lane: LaneIx, record: &LaneRecord) -> bool {
+        let progress = self.draft.peek(&keys::lane_progress(&self.sibling(run), &self.plan.lanes[lane].id));
+        let ahead = progress.and_then(|progress| progress.wait?.ahead);
+        ahead.is_some_and(|ahead| record.holder != Some(ahead) && !record.waiting.contains(&ahead))
+    }
+
     /// The nearest one, which tells the next in line when it leaves.
     fn older_run_that_can_reach(&mut self, lane: LaneIx) -> Option<u64> {
         let id = self.plan.lanes[lane].id.clone();

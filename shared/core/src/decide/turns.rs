@@ -133,7 +133,10 @@ impl Run<'_, '_> {
                 rivals.waiting.iter().chain(rivals.asking.range(..me)).chain(older_paused).copied().collect()
             }
             // Only a hotfix or a rollback finds older runs still in line.
-            _ => rivals.waiting.range(..me).chain(older_paused).copied().collect(),
+            _ => {
+                let hears = |&run: &u64| run < me || self.names_one_who_left(run, lane, &rivals);
+                rivals.waiting.iter().copied().filter(hears).chain(older_paused.copied()).collect()
+            }
         };
         self.tell(affected.into_iter().chain(rivals.asking_back), self.lane_mail(lane));
     }
