@@ -30,7 +30,7 @@ def duration(seconds: float) -> str:
 
 
 def megabytes(count: float) -> str:
-    return f"{count / 1e6:.1f} MB"
+    return f"{count / 1e6:.3g} MB"
 
 
 def markdown(rows: list[Row]) -> str:

@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ TUNING = [
     # As towpath's own database is set.
     *("--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=FULL"),
 ]
+# The server goes on working after a workflow has ended, which would slow whichever side comes next.
+SETTLING_SECONDS = 2
 MISSING = (
     "this row needs Temporal's command line, as `temporal` on the PATH or in $TEMPORAL. Get it with "
     "`brew install temporal`, as conda-forge's `temporalio-cli`, or from https://docs.temporal.io/cli"
@@ -42,6 +45,7 @@ class Temporal:
         if not (seconds := self.worker.stdout.readline()):
             raise UnmeasuredError(f"Temporal's worker has stopped:\n{self.log.read_text()[-2000:]}")
         self.marks.check("Temporal", steps)
+        time.sleep(SETTLING_SECONDS)
         return Sample(float(seconds))
 
 

@@ -25,7 +25,7 @@ def measure(setting: Setting) -> Row:
             samples = in_turns(setting.repeats, sides)
             ours, floor, theirs = (median(samples[side]) for side in sides)
             faster = f"{duration(ours)}, {theirs / ours:.1f} times faster"
-            slower = f"{ours / floor:.1f} times as long"
+            slower = f"{ours / floor:.2f} times as long"
             lines += [
                 Line(f"{shape}, beside Temporal", faster, duration(theirs), "3 times faster", theirs >= 3 * ours),
                 Line(f"{shape}, beside `make -j`", slower, duration(floor), "within 3 times", ours <= 3 * floor),

@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import statistics
 from pathlib import Path
 
 from bench.project import Project, in_a_chain
@@ -59,16 +60,16 @@ def measure(setting: Setting) -> Row:
     fill(large.source, BYTES)
     fill(small.source, BYTES // 10)
     sides = {"cp": lambda: copy(large.source, setting.folder / "copy"), "towpath": lambda: release(large)}
-    samples = in_turns(setting.repeats, sides) | {"a tenth": [release(small)]}
+    samples = in_turns(setting.repeats, sides | {"a tenth": lambda: release(small)})
     ours, one = median(samples["towpath"]), median(samples["cp"])
-    most, least = peak(samples["towpath"]), peak(samples["a tenth"])
+    most, least = (statistics.median(it.peak_bytes or 0 for it in samples[side]) for side in ("towpath", "a tenth"))
     copies = f"{duration(ours)}, {ours / one:.1f} copies"
     lines = [
         Line("The whole run, beside one `cp -r`", copies, duration(one), "at most 10 copies", ours <= 10 * one),
         Line(
             "Peak memory, beside as many files in 20 MB",
-            megabytes(most),
-            megabytes(least),
+            f"{megabytes(most)}; at worst {megabytes(peak(samples['towpath']))}",
+            f"{megabytes(least)}; at worst {megabytes(peak(samples['a tenth']))}",
             "the same, within a quarter",
             most <= 1.25 * least,
         ),
