@@ -65,7 +65,7 @@ def measure(setting: Setting) -> Row:
     lines = [
         beside_chain("Steps of about a second, beside the longest chain", "towpath, longer", longer_chain),
         beside_chain("Steps a fifth as long, beside the longest chain", "towpath", chain),
-        beside("Those, beside a barrier after each step", "barriers"),
-        beside("Those, beside one step at a time", "one by one"),
+        beside("The short steps, beside a barrier after each step", "barriers"),
+        beside("The short steps, beside one step at a time", "one by one"),
     ]
     return Row(f"{ACCOUNTS} accounts, {STEPS} uneven steps each", lines, raw(samples) | {"durations": durations()})

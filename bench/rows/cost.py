@@ -145,17 +145,21 @@ def measure(setting: Setting) -> Row:
         beside_v2("A third, with an invocation for each wake-up", singly, is_judged=True),
         Line("The second's length, beside its steps' own", length, f"{EACH * SECONDS} s"),
         Line(
-            "Its looks at each build",
+            "Its requests for the status of each build",
             f"{looks[1]:.1f}; the first run {looks[0]:.1f}",
             "",
             "about 6",
             1 <= looks[1] < 6.5,
         ),
         Line(
-            "Beside Step Functions (modelled)", f"{price(known) / transitions:.1f} times as much", f"${transitions:.4f}"
+            "The second, beside Step Functions (modelled)",
+            f"{price(known) / transitions:.1f} times as much",
+            f"${transitions:.4f}",
         ),
         Line(
-            "Beside CodePipeline V1", f"cheaper up to {runs[0]:.0f} to {runs[-1]:.0f} such runs a month", "$1 a month"
+            "The second, beside CodePipeline V1",
+            f"cheaper up to {runs[0]:.0f} to {runs[-1]:.0f} such runs a month",
+            "$1 a month",
         ),
         *(
             Line(

@@ -56,7 +56,7 @@ def pipelines_together(setting: Setting) -> tuple[Line, dict[str, Any]]:
 def growth(what: str, few: dict[str, Any], many: dict[str, Any]) -> Line:
     def told(counts: dict[str, Any]) -> str:
         share = counts["conflicts"] / counts["commits"]
-        return f"{counts['written'] / counts['size']:.1f} at {counts['size']:,}; {share:.0%} of commits conflict"
+        return f"{counts['written'] / counts['size']:.1f} at {counts['size']:,}; {share:.0%} of transactions conflict"
 
     ratio = many["written"] / many["size"] / (few["written"] / few["size"])
     return Line(what, told(many), told(few), "in proportion, within a quarter", ratio <= 1.25)

@@ -63,9 +63,9 @@ def measure(setting: Setting) -> Row:
     samples = in_turns(setting.repeats, sides | {"a tenth": lambda: release(small)})
     ours, one = median(samples["towpath"]), median(samples["cp"])
     most, least = (statistics.median(it.peak_bytes or 0 for it in samples[side]) for side in ("towpath", "a tenth"))
-    copies = f"{duration(ours)}, {ours / one:.1f} copies"
+    copies = f"{duration(ours)}, {ours / one:.1f} times as long"
     lines = [
-        Line("The whole run, beside one `cp -r`", copies, duration(one), "at most 10 copies", ours <= 10 * one),
+        Line("The whole run, beside one `cp -r`", copies, duration(one), "at most 10 times", ours <= 10 * one),
         Line(
             "Peak memory, beside as many files in 20 MB",
             f"{megabytes(most)}; at worst {megabytes(peak(samples['towpath']))}",
