@@ -1,12 +1,11 @@
 use std::path::PathBuf;
 
-use towpath_core::text::counted;
-use towpath_core::text::some_of;
+use towpath_core::text::{counted, some_of};
 use towpath_import::{Imported, Options, Remark};
 
 use crate::error::CliError;
 use crate::output::{self, one_line, say};
-use crate::pipeline_file::{self};
+use crate::pipeline_file;
 use crate::{Global, shell_word};
 
 #[derive(clap::Args)]

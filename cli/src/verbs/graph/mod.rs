@@ -13,7 +13,7 @@ use towpath_core::text::counted;
 use crate::Global;
 use crate::error::CliError;
 use crate::output;
-use crate::pipeline_file::{self};
+use crate::pipeline_file;
 use crate::project::Project;
 
 #[derive(clap::Args)]

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use towpath_core::plan::{Concurrency, Input, LaneIx, Plan, Stage, StageIx};
-use towpath_core::text::counted;
-use towpath_core::text::some_of;
+use towpath_core::text::{counted, some_of};
 
 use super::{clock, days, input_id};
 use crate::output::one_line;

@@ -56,8 +56,7 @@ macro_rules! request {
 
 impl Stacks {
     pub fn new(config: &SdkConfig) -> Result<Stacks, Fault> {
-        let region =
-            config.region().ok_or_else(|| Fault::needs_repair("no AWS region is set; set AWS_REGION".to_owned()))?;
+        let region = config.region().ok_or_else(|| Fault::needs_repair("no AWS region is set; set AWS_REGION"))?;
         Ok(Stacks { client: Client::new(config), region: region.to_string() })
     }
 

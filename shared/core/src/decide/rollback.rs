@@ -71,11 +71,7 @@ pub fn roll_back(draft: &mut Draft, request: &Request) -> Result<RolledBack, Ref
     }
     let unchanged = |why: String| Refusal::TooLate(format!("{why}; nothing was changed"));
     if targets.is_empty() {
-        let more = left
-            .len()
-            .checked_sub(LEFT_TOLD)
-            .filter(|&more| more > 0)
-            .map(|more| format!("{more} more lanes cannot go back"));
+        let more = (left.len() > LEFT_TOLD).then(|| format!("{} more lanes cannot go back", left.len() - LEFT_TOLD));
         return Err(unchanged(left.into_iter().take(LEFT_TOLD).chain(more).collect::<Vec<_>>().join("; ")));
     } else if targets.len() > MOST_RUNS {
         return Err(unchanged(format!(

@@ -5,8 +5,7 @@ use axum::response::{IntoResponse, Redirect};
 use maud::html;
 use serde::Deserialize;
 use towpath_core::state::StepState;
-use towpath_core::text::counted;
-use towpath_core::text::shorten;
+use towpath_core::text::{counted, shorten};
 use towpath_engine::api::ApiError;
 
 use super::frame::Frame;

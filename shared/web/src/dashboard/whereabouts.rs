@@ -7,8 +7,7 @@ use axum::extract::{Path, State};
 use maud::{Markup, html};
 use towpath_core::record::{LaneRecord, Released};
 use towpath_core::task::RunId;
-use towpath_core::text::counted;
-use towpath_core::text::some_of;
+use towpath_core::text::{counted, some_of};
 use towpath_engine::api::{ApiError, Changes, Place, RunSummary, Whereabouts};
 
 use super::frame::Frame;
