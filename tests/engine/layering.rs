@@ -6,14 +6,15 @@ use serde_json::Value;
 
 /// The workspace crates that each library may depend on, without the prefix `towpath-`. The programs and the tests may
 /// depend on any library, and no library may depend on them.
-const ALLOWED: [(&str, &[&str]); 7] = [
+const ALLOWED: [(&str, &[&str]); 8] = [
     ("core", &[]),
     ("engine", &["core"]),
     ("import", &["core"]),
     ("local", &["core", "engine"]),
     ("web", &["core", "engine"]),
     ("guard", &["core", "engine", "local in tests"]),
-    ("aws", &["core", "engine", "guard"]),
+    ("forge", &["core", "engine"]),
+    ("aws", &["core", "engine", "forge", "guard"]),
 ];
 
 /// Returns the name and the declared dependencies of each crate under `folder`.

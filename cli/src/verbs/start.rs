@@ -72,7 +72,13 @@ impl Args {
             Passed::Branch => Override::Branch,
             Passed::Build => Override::Build,
         });
-        Ok(StartRequest { revision: self.revision.clone(), only, overrides: overrides.collect(), reason })
+        Ok(StartRequest {
+            revision: self.revision.clone(),
+            only,
+            overrides: overrides.collect(),
+            reason,
+            ..StartRequest::default()
+        })
     }
 }
 

@@ -18,11 +18,12 @@ use tokio::sync::Mutex;
 use towpath_core::hint::SCOPE;
 use towpath_core::task::Fault;
 use towpath_engine::api::{Api, ApiError, Transport};
+use towpath_forge::http as transfer;
 use url::{Position, Url};
 
 use crate::installation::Installation;
 use crate::ports::back_off;
-use crate::{fault, roles, transfer};
+use crate::{fault, roles};
 
 /// How many times a request that is safe to repeat is sent before its failure is reported.
 const TRIES: u32 = 5;

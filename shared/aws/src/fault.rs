@@ -7,6 +7,7 @@ use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
 use towpath_core::state::{ErrorReason, FailReason, WaitReason};
 use towpath_core::task::Fault;
 use towpath_core::text;
+pub use towpath_forge::http::root_cause;
 
 use crate::regions;
 
@@ -201,12 +202,6 @@ pub fn status<E>(error: &SdkError<E>) -> u16 {
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |error| (*error).source())
-}
-
-/// Returns the innermost cause on one line. It uses only `Display`, because an SDK error's `Debug` output holds the raw
-/// reply, which may contain a secret.
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().map(|cause| one_line(&cause.to_string())).unwrap_or_default()
 }
 
 fn one_line(text: &str) -> String {

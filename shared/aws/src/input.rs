@@ -13,7 +13,7 @@ use towpath_engine::archive::{ArchiveError, Entry, Kind, LayeredArchive, Writer}
 use towpath_engine::blocking;
 use towpath_engine::ports::{BlobFile, Blobs};
 
-use crate::transfer::{disk_fault, scratch_file};
+use towpath_forge::http::{disk_fault, scratch_file};
 
 /// How many links to folders are followed in one path. Such links can form a cycle.
 const LINK_DEPTH: usize = 8;

@@ -27,6 +27,5 @@ pub mod services;
 pub mod sources;
 pub mod staging;
 pub mod steps;
-mod transfer;
 
 pub use aws_config::SdkConfig;

@@ -36,6 +36,10 @@ pub struct Registration {
     /// The ARNs of the IAM Identity Center roles whose session names identify people.
     #[serde(default)]
     pub sso_roles: Vec<String>,
+    /// The addresses of the repositories, besides the source itself, that the source's credentials may be sent to. An
+    /// address may end in `*`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repositories: Vec<String>,
 }
 
 /// A pipeline's sources. The primary one is stored as `source`, which is where every format has it.
@@ -44,6 +48,8 @@ pub struct NamedSources {
     /// The source named [`PRIMARY_SOURCE`].
     #[serde(rename = "source")]
     pub primary: SourceSpec,
+    /// The further sources that the pipeline file named when it was registered. The pipeline's role may read them, and
+    /// their events wake the pipeline. Which sources a run takes is read from the file.
     #[serde(rename = "sources", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub others: BTreeMap<String, SourceSpec>,
 }
@@ -57,6 +63,9 @@ pub struct Triggers {
     pub push: Trigger,
     #[serde(rename = "triggers", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub others: BTreeMap<String, Trigger>,
+    /// What the runs of pull requests may reach, whatever their trigger is called.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_requests: Option<Trigger>,
 }
 
 impl Triggers {
@@ -88,6 +97,7 @@ impl Registration {
             notify: Vec::new(),
             readers: Vec::new(),
             sso_roles: Vec::new(),
+            repositories: Vec::new(),
         }
     }
 
@@ -106,9 +116,18 @@ impl Registration {
         std::iter::once(self.primary_source()).chain(others)
     }
 
-    fn source(&self, name: &str, spec: &SourceSpec) -> Source {
-        let (pipeline, role) = (self.pipeline.clone(), self.triggers.push.role.clone());
-        Source { pipeline, name: name.to_owned(), spec: spec.clone(), role, pipeline_file: String::new() }
+    /// Returns a source as the engine's port takes it. A further source need not be in the registration.
+    pub fn source(&self, name: &str, spec: &SourceSpec) -> Source {
+        Source {
+            pipeline: self.pipeline.clone(),
+            name: name.to_owned(),
+            spec: spec.clone(),
+            role: self.triggers.push.role.clone(),
+            pipeline_file: String::new(),
+            registered: self.sources.primary.clone(),
+            repositories: self.repositories.clone(),
+            pull_request: None,
+        }
     }
 }
 
@@ -144,6 +163,9 @@ pub struct Commit {
     pub subject: String,
     /// The author's e-mail address.
     pub author: String,
+    /// What else the source says of the revision, by the keys in [`crate::source::facts`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub facts: BTreeMap<String, String>,
 }
 
 /// Returns the first eight characters of a revision.

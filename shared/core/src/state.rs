@@ -178,6 +178,11 @@ pub enum Cause {
     Push,
     Manual,
     Rollback,
+    PullRequest,
+    Tag,
+    Schedule,
+    /// The run removes the previews of a pull request.
+    Teardown,
 }
 
 impl fmt::Display for Cause {

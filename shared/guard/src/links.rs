@@ -73,7 +73,12 @@ impl Links for GuardLinks {
         let first = subject.revisions.first().cloned().unwrap_or_default();
         Ok(LinkPage {
             run: RunId { pipeline: subject.pipeline, number: subject.run },
-            commit: Commit { revision: first.revision, subject: first.subject, author: String::new() },
+            commit: Commit {
+                revision: first.revision,
+                subject: first.subject,
+                author: String::new(),
+                ..Commit::default()
+            },
             stage: subject.stage,
             approver,
             state,

@@ -31,6 +31,7 @@ impl World {
             only: only.iter().map(|&lane| lane.to_owned()).collect(),
             overrides: overrides.iter().copied().collect(),
             reason: Some("checkout is down".to_owned()).filter(|_| !overrides.is_empty()),
+            ..StartRequest::default()
         };
         self.request(self.api().call(StartRun { pipeline: self.name.clone(), request: request.clone() })).unwrap()
     }

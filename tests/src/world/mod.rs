@@ -90,7 +90,12 @@ impl State {
     /// Moves the branch to a new commit, without waking the engine.
     pub fn commit(&mut self, subject: &str, files: &BTreeMap<String, (u32, String)>) -> String {
         let revision = digest(format!("{}", self.revisions.len()))[..40].to_owned();
-        let commit = Commit { revision: revision.clone(), subject: subject.to_owned(), author: AUTHOR.to_owned() };
+        let commit = Commit {
+            revision: revision.clone(),
+            subject: subject.to_owned(),
+            author: AUTHOR.to_owned(),
+            ..Commit::default()
+        };
         self.revisions.push(Revision { commit, files: files.clone() });
         self.head = Some(revision.clone());
         revision

@@ -6,7 +6,7 @@ use towpath_engine::archive::{ArchiveError, Writer};
 
 use super::BuildContext;
 use crate::staging::Location;
-use crate::transfer::{disk_fault, scratch_file};
+use towpath_forge::http::{disk_fault, scratch_file};
 
 /// Zips these named texts, and uploads the zip where the build can fetch it.
 pub async fn stage(context: &BuildContext<'_>, files: &[(&str, &str)]) -> Result<Location, Fault> {

@@ -14,7 +14,7 @@ use towpath_core::time::Timestamp;
 use towpath_engine::ports::{BlobFile, Blobs, ListedBlob};
 
 use crate::fault::{self, Call};
-use crate::transfer::{self, disk_fault};
+use towpath_forge::http::{self as transfer, disk_fault};
 
 /// The part size of a multipart upload. With S3's limit of 10,000 parts, it allows 160 GB.
 const PART_BYTES: u64 = 16 << 20;

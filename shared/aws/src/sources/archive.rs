@@ -9,7 +9,7 @@ use towpath_core::{file_name, limits};
 use towpath_engine::archive::{ArchiveError, LayeredArchive, Writer};
 
 use super::archive_fault;
-use crate::transfer::scratch_file;
+use towpath_forge::http::scratch_file;
 
 /// The files of a revision that could be fetched, and a list of those that could not.
 pub struct Fetched {

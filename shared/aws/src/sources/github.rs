@@ -24,7 +24,7 @@ use super::git::Remote;
 use super::history::{self, Node};
 use super::webhook::Webhook;
 use super::{Adapter, Context, Fetched, RateLimit, Reader, describe, no_revision};
-use crate::transfer::{self, no_answer};
+use towpath_forge::http::{self as transfer, no_answer};
 
 const JSON: &str = "application/vnd.github+json";
 const ID_ONLY: &str = "application/vnd.github.sha";

@@ -7,7 +7,6 @@ mod codecommit;
 mod git;
 mod github;
 mod history;
-mod rate_limit;
 mod s3;
 pub mod webhook;
 
@@ -25,9 +24,9 @@ use towpath_core::time::Timestamp;
 use towpath_engine::archive::ArchiveError;
 use towpath_engine::blocking;
 use towpath_engine::ports::{Blobs, Sources};
+use towpath_forge::rate_limit::RateLimit;
 
 use self::archive::Fetched;
-use self::rate_limit::RateLimit;
 use self::webhook::Webhook;
 pub use crate::builds::secrets::value_needs as token_needs;
 use crate::needs::Need;
@@ -168,7 +167,12 @@ impl Sources for AwsSources {
 
 fn describe(revision: &str, message: &str, author: &str) -> Commit {
     let subject = message.trim_start().lines().next().unwrap_or_default().trim_end();
-    Commit { revision: revision.to_owned(), subject: subject.to_owned(), author: author.to_owned() }
+    Commit {
+        revision: revision.to_owned(),
+        subject: subject.to_owned(),
+        author: author.to_owned(),
+        ..Commit::default()
+    }
 }
 
 fn no_revision(revision: &str, source: &str) -> Fault {

@@ -20,7 +20,7 @@ use crate::names::short_digest;
 use crate::needs::{Access, Grantee, Need};
 use crate::roles::{Session, has_own_role};
 use crate::services::Services;
-use crate::transfer::scratch_file;
+use towpath_forge::http::scratch_file;
 
 /// A placeholder in a permission's resource, for the staging bucket of the role that holds the permission.
 pub const OWN_BUCKET: &str = "{bucket}";

@@ -26,7 +26,7 @@ use super::{BUCKET, Location, OBJECTS};
 use crate::fault::{self, AwsError, Call};
 use crate::names::short_digest;
 use crate::roles::Session;
-use crate::transfer::{disk_fault, interrupted, save};
+use towpath_forge::http::{disk_fault, interrupted, save};
 
 /// The size of a part, which is the most of an artifact that is in memory at once.
 const PART_BYTES: u64 = 8 << 20;

@@ -18,7 +18,7 @@ use crate::builds::folders::{self, PLACEHOLDER};
 use crate::builds::masking::Masking;
 use crate::builds::{self, Build, BuildContext, Job};
 use crate::needs::Need;
-use crate::transfer::scratch_file;
+use towpath_forge::http::scratch_file;
 
 pub(super) const KIND: AwsKind = AwsKind {
     log_reader: Some(|services| log_reader(BuildStep(services, Commands))),

@@ -36,7 +36,7 @@ pub(super) fn plan(mut plan: Plan, specs: &[StageSpec], faults: &mut Faults) -> 
         lane_needs.push(needs.unwrap_or_default());
         for (index, spec) in range.clone().zip(&specs[*stage].steps.list) {
             if !scope.faults.reserve(STEP_BYTES + spec.settings.bytes + spec.needs.len() * NEED_BYTES, spec.position) {
-                return Definition { plan: Plan::default(), files, is_imported: false, patterns: Vec::new() };
+                return Definition { files, ..Definition::default() };
             }
             scope.step = index;
             steps.push(step(spec, &mut scope, &mut files));
@@ -47,7 +47,7 @@ pub(super) fn plan(mut plan: Plan, specs: &[StageSpec], faults: &mut Faults) -> 
     record_used_artifacts(&mut plan.steps);
     record_named_files(&mut plan, specs, &files);
     order::check(&plan, specs, &reads, is_ordered, faults);
-    Definition { plan, files, is_imported: false, patterns: Vec::new() }
+    Definition { plan, files, ..Definition::default() }
 }
 
 fn lay_out(spec: &StageSpec, plan: &mut Plan) {

@@ -24,6 +24,8 @@ mod steps;
 mod tests;
 mod values;
 
+use std::collections::BTreeMap;
+
 use self::environments::Environments;
 use self::faults::Faults;
 pub use self::source::{SOURCE_EXCLUDE, source_exclude};
@@ -32,12 +34,17 @@ pub use self::values::{NAME_LENGTH, is_name};
 use crate::diagnostic::{Checked, Diagnostic, Position};
 pub use crate::kinds::FileKind;
 use crate::plan::{Plan, StepIx};
+use crate::trigger::Triggering;
 use crate::yaml::{self, Node};
 
 /// A valid pipeline file: its plan, and what `towpath check` compares with the source.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Definition {
+    /// The plan of the `push` trigger. It has no stages if none runs for that trigger.
     pub plan: Plan,
+    pub triggering: Triggering,
+    /// The plan of each trigger in `triggering`.
+    pub trigger_plans: BTreeMap<String, Plan>,
     /// The files that steps name, in the order of the steps. A path that only a run can fill in is left out.
     pub files: Vec<NamedFile>,
     /// Whether the file has `imported-from`. Such a file may not have been committed to its source yet.
@@ -58,6 +65,33 @@ pub struct NamedFile {
     pub implied: bool,
     /// Whether the step's only input is the source.
     pub in_source: bool,
+}
+
+/// Says which plan of a pipeline file a run needs.
+#[derive(Clone, Copy, Debug)]
+pub struct PlanRequest<'a> {
+    pub trigger: &'a str,
+    /// The pipeline file at the head of the registered branch, if the run's own file comes from another commit.
+    pub reviewed: Option<&'a [u8]>,
+    /// Whether the registered branch contains the run's commit.
+    pub is_merged: bool,
+    /// The stages and lanes that `--only` names. A stage with `triggers: []` is in the plan only if it is named.
+    pub only: &'a [String],
+}
+
+/// The plan of one run, with the rules that it was made under.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunPlan {
+    /// It has no stages if none runs for the trigger.
+    pub plan: Plan,
+    pub triggering: Triggering,
+}
+
+/// Returns the plan that `request` asks for. `bytes` is the pipeline file of the run's own commit.
+pub fn plan_for(bytes: &[u8], request: &PlanRequest) -> Checked<RunPlan> {
+    let (mut definition, warnings) = parse(bytes)?;
+    let plan = definition.trigger_plans.remove(request.trigger).unwrap_or(definition.plan);
+    Ok((RunPlan { plan, triggering: definition.triggering }, warnings))
 }
 
 pub fn parse(bytes: &[u8]) -> Checked<Definition> {

@@ -6,6 +6,7 @@
 mod children;
 mod file_digests;
 mod graph;
+mod inputs;
 mod only;
 mod purpose;
 mod revision;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use self::children::{Child, Children};
 pub use self::file_digests::FileDigests;
 pub use self::graph::Graph;
+pub use self::inputs::{Input, InputType};
 pub use self::purpose::{Purpose, Purposes};
 pub use self::revision::RevisionUse;
 pub use self::template::{Part, Settings, Template};
@@ -47,6 +49,15 @@ pub struct Plan {
     /// The digests of the run's source files, if the whole source counts for some lane.
     #[serde(default, skip_serializing_if = "FileDigests::is_empty")]
     pub source_files: FileDigests,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, Input>,
+    /// In a pull request's plan, how long its previews last without a push: the shortest `expires` of its stages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Span>,
+    /// In a pull request's plan, the `teardown` steps as a plan of their own. Its stages have the names and the lanes of
+    /// the stages that they undo, in the reverse order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub teardown: Option<Box<Plan>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +68,9 @@ pub struct Environment {
     /// The name or ARN of the role that the environment's steps assume.
     pub role: Option<String>,
     pub vars: BTreeMap<String, String>,
+    /// Whether pull requests may enter the environment.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub preview: bool,
 }
 
 impl Environment {
@@ -128,6 +142,9 @@ pub struct Lane {
     /// Whether an expression, a command or a script of the lane reads the revision or `${{ run }}`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub uses_revision: bool,
+    /// The address at which people can see what the lane deployed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<Template>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

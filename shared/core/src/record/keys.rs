@@ -9,7 +9,7 @@
 //! | `pipeline#P` | `inventory#LANE#DIGEST`, `inventory@SCOPE#…` | [`InventoryEntry`] |
 //! | `run#P#N` | `head`, `warnings`, `step#ID`, `lane#ID`, `stage#NAME` | a run's record and progress |
 //! | `run#P#N` | `asking#…`, `mail#…`, `history#…`, `owns#…` | its notifications, signals, history and links |
-//! | `run#P#0` | `cursor#…`, `fetching#…`, `scope@SCOPE` | what the creation of the next run reads and writes |
+//! | `run#P#0` | `cursor#…`, `fetching#…`, `scope@SCOPE`, `pull#N` | what the creation of the next run reads and writes |
 //! | `audit#P` | the time, then a unique suffix | the audit trail, which is never removed |
 //! | `link#HASH`, `operation#ID` | `-` | the run that a link or an event belongs to |
 //! | `retention` | name | [`Ledger`] |
@@ -20,8 +20,8 @@ use std::marker::PhantomData;
 
 use super::{
     ApprovalNotification, Cursor, Delivery, Fetching, FollowedRef, Freezes, History, InventoryEntry, Key, LaneProgress,
-    LaneRecord, Ledger, Link, Operation, PipelineRecord, RunRecord, RunSignal, Scope, ScopeRecord, StageProgress,
-    StageRecord, StepRecord, digest,
+    LaneRecord, Ledger, Link, Operation, PipelineRecord, PullRequestRecord, RunRecord, RunSignal, Scope, ScopeRecord,
+    StageProgress, StageRecord, StepRecord, digest,
 };
 use crate::record::audit::AuditEntry;
 use crate::registration::Registration;
@@ -38,6 +38,7 @@ pub const LANE: &str = "lane#";
 pub const LANES_OF_ALL_SCOPES: &str = "lane";
 pub const SIGNAL: &str = "mail#";
 pub const HISTORY: &str = "history#";
+pub const PULL_REQUEST: &str = "pull#";
 pub const OWNS: &str = "owns#";
 
 /// A key together with the type of its record.
@@ -74,7 +75,7 @@ pub fn freezes(pipeline: &str) -> Id<Freezes> {
 
 /// Returns the partition of run 0, which does not exist. On AWS, the function that reads sources may write run
 /// partitions, but not the partition that holds the lanes and the freezes.
-fn next_run_partition(pipeline: &str) -> String {
+pub fn next_run_partition(pipeline: &str) -> String {
     run_partition(&RunId { pipeline: pipeline.to_owned(), number: 0 })
 }
 
@@ -89,6 +90,10 @@ pub fn cursor(followed: FollowedRef) -> Id<Cursor> {
 
 pub fn fetching(followed: FollowedRef) -> Id<Fetching> {
     of_ref("fetching", followed)
+}
+
+pub fn pull_request(pipeline: &str, number: u64) -> Id<PullRequestRecord> {
+    Id::new(next_run_partition(pipeline), format!("{PULL_REQUEST}{number}"))
 }
 
 pub(crate) fn scope(pipeline: &str, scope: &Scope) -> Id<ScopeRecord> {

@@ -16,6 +16,7 @@ mod ledger;
 mod options;
 mod outbox;
 mod pipeline;
+mod pull_request;
 mod run;
 mod spec;
 mod step;
@@ -36,6 +37,7 @@ pub use self::ledger::Ledger;
 pub use self::options::{Override, Rollback, RunOptions};
 pub use self::outbox::{Delivery, DeliveryFailure, Destination, Payload, due_deliveries, undelivered_warning};
 pub use self::pipeline::{LaneNames, Link, Operation, PipelineRecord, ScopeRecord, StageRecord};
+pub use self::pull_request::{PullRequestRecord, RemovalCause, Teardown};
 pub use self::run::{
     ApprovalNotification, CancelMode, Ending, History, HistoryEntry, LaneProgress, Lease, Outcome, Paused, Provenance,
     RunRecord, RunSignal, Skips, StageProgress, StepCounts, Upstream, Wait,

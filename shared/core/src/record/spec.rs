@@ -24,6 +24,15 @@ impl Scope {
     /// The scope of the pipeline's releases. Freezes, manual rollbacks and the overview apply only to it.
     pub const DEFAULT: Scope = Scope(String::new());
 
+    pub fn of_pull_request(number: u64) -> Scope {
+        Scope(format!("pr-{number}"))
+    }
+
+    /// Returns the number of the pull request that the scope belongs to. Runs of such a scope are not trusted.
+    pub fn pull_request(&self) -> Option<u64> {
+        self.0.strip_prefix("pr-")?.parse().ok()
+    }
+
     pub fn is_default(&self) -> bool {
         self.0.is_empty()
     }
@@ -69,7 +78,7 @@ pub struct RunTrigger {
     /// The name of the trigger, which selects the run's role in the registration.
     #[serde(rename = "trigger", default = "push_trigger", skip_serializing_if = "is_push_trigger")]
     pub name: String,
-    /// The ref that the run is for, or `None` for the registered branch or object.
+    /// The short name of the branch or tag that the run is for. It is `None` for an object, and in an old record.
     #[serde(rename = "ref", default, skip_serializing_if = "is_default")]
     pub reference: Option<String>,
     pub cause: Cause,
@@ -91,7 +100,7 @@ pub struct PinnedSources {
     /// The source that holds the pipeline file. Its revision is the one that people are shown.
     #[serde(flatten)]
     pub primary: PinnedSource,
-    /// The other sources, by their names in the registration.
+    /// The other sources, by their names in the pipeline file.
     #[serde(rename = "other_sources", default, skip_serializing_if = "is_default")]
     pub others: BTreeMap<String, PinnedSource>,
 }

@@ -3,6 +3,7 @@
 //! it. This module depends on no other part of the core.
 
 mod codecommit;
+pub mod facts;
 mod github;
 mod local;
 mod s3;
@@ -38,6 +39,11 @@ impl SourceSpec {
             SourceSpec::GitHub(source) => source.settings(),
             SourceSpec::S3(source) => source.settings(),
         }
+    }
+
+    /// Returns whether the source's host shows commit statuses and comments, and towpath has credentials to write them.
+    pub fn takes_reports(&self) -> bool {
+        matches!(self, SourceSpec::GitHub(source) if source.token_secret.is_some())
     }
 
     /// Returns whether the source is a repository on this machine, and so whether the pipeline runs on a laptop.
@@ -120,6 +126,12 @@ pub struct Source {
     pub role: Option<String>,
     /// The path of the pipeline file, whose exclusions apply to the archive. It is empty if another source holds that file.
     pub pipeline_file: String,
+    /// The registration's primary source, which is the only one with credentials.
+    pub registered: SourceSpec,
+    /// See [`crate::registration::Registration::repositories`].
+    pub repositories: Vec<String>,
+    /// The pull request that the revision comes from. Its author wrote the files, so they are not trusted.
+    pub pull_request: Option<u64>,
 }
 
 /// A type of EventBridge event. The rule in `infra/installation.yml` must match it too.

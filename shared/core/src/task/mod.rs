@@ -45,6 +45,12 @@ pub fn pipeline_prefix(pipeline: &str) -> String {
     format!("pipelines/{pipeline}/")
 }
 
+/// Returns the blob prefix of everything that one pull request's runs read and write, or for `None` that of the
+/// pipeline's other runs. Neither contains the other, so no grant on one covers the other.
+pub fn storage_prefix(pipeline: &str, pull_request: Option<u64>) -> String {
+    pull_request.map_or_else(|| pipeline_prefix(pipeline), |number| format!("pull-requests/{pipeline}/{number}/"))
+}
+
 pub type Outputs = BTreeMap<String, String>;
 
 /// One attempt at one step, with every expression filled in.
@@ -52,6 +58,12 @@ pub type Outputs = BTreeMap<String, String>;
 pub struct Task {
     pub run: RunId,
     pub revision: String,
+    /// The name of the run's trigger.
+    pub trigger: String,
+    /// The short name of the run's branch or tag.
+    pub reference: Option<String>,
+    /// The pull request that the run is for. Such a run is not trusted.
+    pub pull_request: Option<u64>,
     pub step: String,
     pub attempt: u32,
     /// The token that marks the attempt's operation, so that any process can find it. It is `tp-` and 32 hex digits.
@@ -124,6 +136,9 @@ impl Task {
             ("TOWPATH_PIPELINE", self.run.pipeline.clone()),
             ("TOWPATH_RUN", self.run.number.to_string()),
             ("TOWPATH_REVISION", self.revision.clone()),
+            ("TOWPATH_TRIGGER", self.trigger.clone()),
+            ("TOWPATH_REF", self.reference.clone().unwrap_or_default()),
+            ("TOWPATH_PULL_REQUEST", self.pull_request.map(|number| number.to_string()).unwrap_or_default()),
             ("TOWPATH_STEP", self.step.clone()),
             ("TOWPATH_ATTEMPT", self.attempt.to_string()),
             ("TOWPATH_ENVIRONMENT", environment.map(|e| e.name.clone()).unwrap_or_default()),
@@ -167,7 +182,12 @@ impl Task {
 
     /// Returns a blob key that belongs to this attempt alone.
     pub fn blob_key(&self, name: &str) -> String {
-        format!("{}runs/{}/{}/{name}", pipeline_prefix(&self.run.pipeline), self.run.number, self.token)
+        format!(
+            "{}runs/{}/{}/{name}",
+            storage_prefix(&self.run.pipeline, self.pull_request),
+            self.run.number,
+            self.token
+        )
     }
 }
 

@@ -1,6 +1,6 @@
 //! The arguments of the verbs that start, roll back, freeze and unfreeze.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use towpath_core::decide::freezes::FreezeSelector;
@@ -17,6 +17,14 @@ pub struct StartRequest {
     /// The holds that the run may pass. Any override requires a reason.
     pub overrides: BTreeSet<Override>,
     pub reason: Option<String>,
+    /// The trigger whose stages run, or `None` for `push`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<String>,
+    /// The pull request whose head runs, for a trigger of pull requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,12 +6,14 @@ mod step;
 mod store;
 mod system;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use tempfile::TempPath;
+use towpath_core::forge::{Comment, CommitStatus, PullRequest};
 pub use towpath_core::notice::{Event, Message};
 use towpath_core::registration::Commit;
 use towpath_core::source::Source;
@@ -135,6 +137,32 @@ pub trait Sources: Send + Sync {
     /// history.
     async fn may_repeat(&self, _source: &Source, _revision: &str) -> Result<bool, Fault> {
         Ok(false)
+    }
+
+    /// Lists the refs whose full names begin with one of `prefixes`, each with the commit that it leads to. An annotated
+    /// tag is peeled. A source without refs has none.
+    async fn refs(&self, _source: &Source, _prefixes: &[&str]) -> Result<BTreeMap<String, String>, Fault> {
+        Ok(BTreeMap::new())
+    }
+
+    /// Lists the open pull requests. One may be missing if the list changed between two pages.
+    async fn pull_requests(&self, _source: &Source) -> Result<Vec<PullRequest>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// Returns a pull request, or `None` if it is certainly not open.
+    async fn pull_request(&self, source: &Source, number: u64) -> Result<Option<PullRequest>, Fault> {
+        Ok(self.pull_requests(source).await?.into_iter().find(|pull| pull.number == number))
+    }
+
+    /// Sets a commit's status on the source's host. Only a source whose provider takes reports is asked.
+    async fn set_status(&self, _source: &Source, _status: &CommitStatus) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Creates or edits the pipeline's comment on a pull request, and returns the comment's id.
+    async fn put_comment(&self, _source: &Source, _comment: &Comment) -> Result<Option<String>, Fault> {
+        Ok(None)
     }
 
     /// Returns when to try again, if the source's host refused the last call because of its rate limit.

@@ -92,6 +92,7 @@ impl Git {
             revision: revision.to_owned(),
             subject: subject.to_owned(),
             author: author.to_owned(),
+            ..Commit::default()
         });
         Ok(commits.collect())
     }

@@ -42,7 +42,12 @@ impl Links for OneLink {
 }
 
 fn commit(subject: &str) -> Commit {
-    Commit { revision: "9f2c41d07be35a66".into(), subject: subject.into(), author: "dev@example.com".into() }
+    Commit {
+        revision: "9f2c41d07be35a66".into(),
+        subject: subject.into(),
+        author: "dev@example.com".into(),
+        ..Commit::default()
+    }
 }
 
 fn change(action: &str, resource: &str, resource_type: &str, replacement: bool) -> Change {
@@ -181,7 +186,7 @@ async fn failures_reveal_nothing() {
 async fn users_text_stays_text() {
     const HTML: &str = "\"></textarea></title><img src=x>";
     let (router, _) = serve(1, |page| {
-        page.commit = Commit { revision: HTML.into(), subject: HTML.into(), author: HTML.into() };
+        page.commit = Commit { revision: HTML.into(), subject: HTML.into(), author: HTML.into(), ..Commit::default() };
         let lane = &mut page.lanes[0];
         lane.message = Some(HTML.into());
         lane.commits = vec![commit(HTML)];

@@ -18,7 +18,7 @@ use url::Url;
 
 use self::packets::Advertisement;
 use super::{Fetched, RateLimit, no_revision};
-use crate::transfer::{self, no_answer};
+use towpath_forge::http::{self as transfer, no_answer};
 
 /// The depth with which git asks for the whole history.
 const WHOLE_HISTORY: u32 = i32::MAX as u32;

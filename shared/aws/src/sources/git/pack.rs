@@ -19,7 +19,7 @@ use towpath_engine::archive::Writer;
 use super::packets::read_pack;
 use crate::sources::archive::{Fetched, Missing};
 use crate::sources::archive_fault;
-use crate::transfer::{disk_fault, interrupted, scratch_file};
+use towpath_forge::http::{disk_fault, interrupted, scratch_file};
 
 /// Indexes the pack in `reply` and zips the commit's tree. Returns `None` if the pack lacks the commit.
 pub fn zip(name: &str, reply: TempPath, commit: ObjectId) -> Result<Option<Fetched>, Fault> {

@@ -16,7 +16,7 @@ use super::bootstrap::{self, BootstrapSession};
 use crate::fault::{self, AwsError};
 use crate::input::{self, Files, bad_input};
 use crate::services::Services;
-use crate::transfer::disk_fault;
+use towpath_forge::http::disk_fault;
 
 /// The folder in which a build leaves its image.
 pub const SAVED: &str = "towpath-image";

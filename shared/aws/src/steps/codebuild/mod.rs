@@ -27,7 +27,7 @@ use crate::fault::Call;
 use crate::input::checked;
 use crate::needs::{Grantee, Need};
 use crate::roles::Session;
-use crate::transfer::scratch_file;
+use towpath_forge::http::scratch_file;
 
 /// The file names that CodeBuild accepts when no buildspec is named.
 const DEFAULT_BUILDSPECS: [&str; 2] = [CodeBuild::DEFAULT_BUILDSPEC, "buildspec.yaml"];

@@ -20,7 +20,7 @@ use towpath_engine::archive::{ArchiveError, Entry, Kind, LayeredArchive, Writer}
 use self::links::Link;
 use super::Group;
 use crate::input::bad_input;
-use crate::transfer::scratch_file;
+use towpath_forge::http::scratch_file;
 
 const APPSPEC: &str = appspec::FILE_NAMES[0];
 /// The folder of the wrappers. Each is stored under the path of the script that it wraps.

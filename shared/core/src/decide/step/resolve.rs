@@ -155,11 +155,19 @@ impl RunContext<'_, '_> {
             settings["message"] = format!("{warning} {own}").trim_end().into();
         }
         let (triggers, protection) = registration.map(|it| (it.triggers, it.protection)).unwrap_or_default();
+        let pull_request = self.record.spec.scope.pull_request();
         // A trigger that is not registered has no role. It must never borrow that of another trigger.
-        let Trigger { role, granted_roles } = triggers.get(&self.record.spec.trigger.name).cloned().unwrap_or_default();
+        let Trigger { role, granted_roles } = match pull_request {
+            Some(_) => triggers.pull_requests,
+            None => triggers.get(&self.record.spec.trigger.name).cloned(),
+        }
+        .unwrap_or_default();
         Ok(Task {
             run: self.record.run.clone(),
             revision: self.record.spec.revision().to_owned(),
+            trigger: self.record.spec.trigger.name.clone(),
+            reference: self.record.spec.trigger.reference.clone(),
+            pull_request,
             step: record.id.clone(),
             attempt: record.attempt,
             token: self.token(&format!("{}\n{}", record.id, record.attempt)),

@@ -11,8 +11,7 @@ use futures::{Stream, StreamExt};
 use tempfile::{NamedTempFile, TempPath};
 use tokio::io::{AsyncWriteExt, BufWriter};
 use towpath_core::task::Fault;
-
-use crate::fault::root_cause;
+use towpath_core::text::one_line;
 
 /// The shared client. It is built on first use, because loading the trusted root certificates would slow every cold
 /// start.
@@ -65,4 +64,13 @@ pub fn disk_fault(error: impl Display) -> Fault {
 
 pub fn scratch_file() -> Result<TempPath, Fault> {
     NamedTempFile::new().map(NamedTempFile::into_temp_path).map_err(disk_fault)
+}
+
+/// Returns the innermost cause on one line. It uses only `Display`, because an SDK error's `Debug` output holds the raw
+/// reply, which may contain a secret.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source())
+        .last()
+        .map(|cause| one_line(&cause.to_string()))
+        .unwrap_or_default()
 }

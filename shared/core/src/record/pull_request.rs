@@ -1,0 +1,57 @@
+//! What towpath knows of one pull request, from when it is first seen until its previews are gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::forge::PullRequest;
+use crate::time::Timestamp;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PullRequestRecord {
+    /// The pull request as the host last described it.
+    pub pull: PullRequest,
+    pub is_open: bool,
+    /// The last head that was handled.
+    pub handled: Option<String>,
+    /// The head of a fork that waits until an operator allows it.
+    pub awaiting: Option<String>,
+    /// The commit that an operator last allowed, and who did.
+    pub allowed: Option<(String, String)>,
+    /// The newest run of each trigger.
+    pub latest: BTreeMap<String, u64>,
+    /// The runs since the last complete teardown, which may have deployed something.
+    pub runs: BTreeSet<u64>,
+    /// When the previews expire, unless there is another push.
+    pub expires: Option<Timestamp>,
+    /// The removal of the previews, from when it is due until it has succeeded.
+    pub teardown: Option<Teardown>,
+    /// Why the previews were last removed, if there has been no run since.
+    pub removed: Option<RemovalCause>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RemovalCause {
+    #[default]
+    Closed,
+    Expired,
+    /// An operator ran `towpath teardown`.
+    Requested,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Teardown {
+    pub cause: RemovalCause,
+    /// The teardown run that is under way, or whose result has not been counted yet.
+    pub run: Option<u64>,
+    /// The last teardown run that failed.
+    pub failed_run: Option<u64>,
+    pub failures: u32,
+    /// When the next teardown run may begin, after a failure.
+    pub retry_at: Option<Timestamp>,
+    /// The lanes whose `teardown` steps have succeeded.
+    pub done: BTreeSet<String>,
+}

@@ -1,0 +1,8 @@
+//! The client for git hosts, which a laptop and the functions share. `git` speaks git's own protocol to any host, and
+//! `api` speaks to the APIs of GitHub, GitLab and Gitea.
+//!
+//! This crate depends on the core and the engine, and on no AWS SDK.
+
+pub mod api;
+pub mod http;
+pub mod rate_limit;
