@@ -15,6 +15,7 @@ mod cloudformation;
 mod codebuild;
 mod codedeploy;
 mod codepipeline;
+mod delete;
 mod descriptor;
 mod ecs;
 mod field;
@@ -31,6 +32,7 @@ pub use self::cloudformation::{CLOUDFORMATION, CloudFormation};
 pub use self::codebuild::{CODEBUILD, CodeBuild};
 pub use self::codedeploy::{CODEDEPLOY, CodeDeploy};
 pub use self::codepipeline::{CODEPIPELINE, CodePipeline};
+pub use self::delete::DELETE;
 pub use self::descriptor::{Inputs, StepKind, Validation, Work};
 pub use self::ecs::{ECS, Ecs};
 pub use self::field::{Field, FileKind, Shape, Use};
@@ -73,5 +75,6 @@ pub fn find(key: &str) -> Option<&'static StepKind> {
 
 /// Returns the descriptor of a stored step's kind. A kind from a newer release gets [`StepKind::DEFAULT`].
 pub fn get(name: &str) -> &'static StepKind {
-    find(name).unwrap_or(if name == PLACEHOLDER { &PLACEHOLDER_KIND } else { &StepKind::DEFAULT })
+    let internal = [&PLACEHOLDER_KIND, &delete::KIND].into_iter().find(|kind| kind.name == name);
+    find(name).or(internal).unwrap_or(&StepKind::DEFAULT)
 }

@@ -264,6 +264,19 @@ pub struct Resource {
     pub is_created: bool,
 }
 
+impl Resource {
+    pub const STACK: &str = "stack";
+    /// The objects under a prefix, or one object. The id is `s3://BUCKET/PREFIX/` or `s3://BUCKET/KEY`.
+    pub const S3_OBJECTS: &str = "s3_objects";
+    /// The folder that a local deployment installs into. It has no account or region.
+    pub const FOLDER: &str = "folder";
+
+    /// Returns whether a [`crate::kinds::DELETE`] step handles resources of this kind.
+    pub fn can_be_deleted(&self) -> bool {
+        [Resource::STACK, Resource::S3_OBJECTS, Resource::FOLDER].contains(&self.kind.as_str())
+    }
+}
+
 /// A driver's answer to `prepare`, `advance` or `cancel`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
