@@ -255,8 +255,13 @@ async fn codecommit_gives_revisions_that_the_branch_has_moved_past() {
 #[tokio::test]
 async fn github_gives_revisions_that_the_branch_has_moved_past() {
     let (repository, branch) = (format!("acme/{}", rig::unique("history")), "live/eu".into());
-    let source =
-        SourceSpec::GitHub(GitHub { repository: repository.clone(), branch, token_secret: None, webhook_secret: None });
+    let source = SourceSpec::GitHub(GitHub {
+        host: None,
+        repository: repository.clone(),
+        branch,
+        token_secret: None,
+        webhook_secret: None,
+    });
     check_git_history(&repository, source).await;
 }
 
@@ -271,8 +276,13 @@ async fn github_describes_and_compares_commits_whose_diffs_it_gives_up_on() {
             text(&rig::control("commit", commit))
         };
         let ([first, _, third], side) = (["one", "two", "three"].map(|it| push("main", it)), push("side", "aside"));
-        let source =
-            SourceSpec::GitHub(GitHub { repository, branch: "main".into(), token_secret: None, webhook_secret: None });
+        let source = SourceSpec::GitHub(GitHub {
+            host: None,
+            repository,
+            branch: "main".into(),
+            token_secret: None,
+            webhook_secret: None,
+        });
         let Reader { sources, source, .. } = Reader::new(source).await;
         for name in [&third[..], &third[..8]] {
             assert_eq!(sources.commit(&source, name).await.unwrap().subject, "three");

@@ -106,6 +106,13 @@ impl Registration {
         Arn::role(self.triggers.push.role.as_deref()?).map(|(account, _)| account)
     }
 
+    /// Returns whether the pipeline runs on a laptop, in its own repository or following a git host. An installation
+    /// always gives a role.
+    pub fn is_on_laptop(&self) -> bool {
+        let source = &self.sources.primary;
+        source.is_local() || (self.triggers.push.role.is_none() && source.settings().provider.has_secrets)
+    }
+
     pub fn primary_source(&self) -> Source {
         Source { pipeline_file: self.file.clone(), ..self.source(PRIMARY_SOURCE, &self.sources.primary) }
     }

@@ -198,7 +198,13 @@ mod tests {
         let (repository, branch) = ("acme/shop".into(), "live".into());
         assert_eq!(
             old.sources.primary,
-            SourceSpec::GitHub(GitHub { repository, branch, token_secret: Some("gh".into()), webhook_secret: None })
+            SourceSpec::GitHub(GitHub {
+                host: None,
+                repository,
+                branch,
+                token_secret: Some("gh".into()),
+                webhook_secret: None
+            })
         );
         assert_eq!(old.operators, [CALLER]);
         assert_eq!(register("", Some(&old)), Ok(old.clone()));

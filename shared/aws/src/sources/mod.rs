@@ -37,6 +37,7 @@ use crate::secrets;
 pub fn adapter(source: &SourceSpec) -> Option<&dyn Adapter> {
     match source {
         SourceSpec::Git(_) => None,
+        SourceSpec::GitLab(_) | SourceSpec::Gitea(_) | SourceSpec::Remote(_) | SourceSpec::Ecr(_) => None,
         SourceSpec::CodeCommit(source) => Some(source),
         SourceSpec::GitHub(source) => Some(source),
         SourceSpec::S3(source) => Some(source),

@@ -11,6 +11,7 @@ pub const CODECOMMIT: Provider = Provider {
     value_name: "REPOSITORY",
     help: "The source is this CodeCommit repository",
     has_branches: true,
+    has_files: true,
     has_secrets: false,
     token_prefixes: &[],
     parse,

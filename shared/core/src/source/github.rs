@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Provider, Settings, SourceAction, SourceSpec, is_name};
+use super::{Address, Provider, Settings, SourceAction, SourceSpec, is_name};
 
 pub const GITHUB: Provider = Provider {
     id: "github",
     name: "GitHub",
     value_name: "OWNER/REPOSITORY",
-    help: "The source is this GitHub repository",
+    help: "The source is this repository on GitHub, or the Enterprise Server repository at this address",
     has_branches: true,
+    has_files: true,
     has_secrets: true,
     token_prefixes: &["ghp_", "gho_", "ghs_", "ghu_", "github_pat_"],
     parse,
@@ -28,8 +29,13 @@ const CONNECTION: SourceAction = SourceAction {
     branch: Some("BranchName"),
 };
 
+const PUBLIC_HOST: &str = "https://github.com";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GitHub {
+    /// The origin of an Enterprise Server. Without it, the host is github.com or the one that the installation names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     /// The repository as `owner/name`.
     pub repository: String,
     pub branch: String,
@@ -38,18 +44,27 @@ pub struct GitHub {
 }
 
 impl GitHub {
+    /// Returns the address of the host's front page, without a slash at its end.
+    pub fn host(&self) -> &str {
+        self.host.as_deref().unwrap_or(PUBLIC_HOST)
+    }
+
     pub(super) fn settings(&self) -> Settings {
-        let GitHub { repository, branch, token_secret, webhook_secret } = self.clone();
-        Settings { token_secret, webhook_secret, ..Settings::on_branch(&GITHUB, &repository, &branch) }
+        let GitHub { host, repository, branch, token_secret, webhook_secret } = self.clone();
+        let location = host.map_or(repository.clone(), |host| format!("{host}/{repository}"));
+        Settings { token_secret, webhook_secret, ..Settings::on_branch(&GITHUB, &location, &branch) }
     }
 }
 
 fn parse(Settings { location, branch, token_secret, webhook_secret, .. }: Settings) -> Result<SourceSpec, String> {
-    let path = location.trim_start_matches("https://github.com/").trim_end_matches('/').trim_end_matches(".git");
-    if !path.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name)) {
-        // The error does not quote the argument, because a clone URL may hold a token.
-        return Err("--github takes OWNER/REPOSITORY".to_owned());
+    // No error quotes the argument, because a clone URL may hold a token.
+    let usage = "--github takes OWNER/REPOSITORY, or a repository's address";
+    let url = if location.contains("://") { location } else { format!("{PUBLIC_HOST}/{location}") };
+    let address = Address::parse(&url).map_err(|why| format!("{usage}: {why}"))?;
+    let repository = address.repository().to_owned();
+    if !repository.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name)) {
+        return Err(usage.to_owned());
     }
-    let (repository, branch) = (path.to_owned(), branch.unwrap_or_default());
-    Ok(SourceSpec::GitHub(GitHub { repository, branch, token_secret, webhook_secret }))
+    let (host, branch) = (Some(address.origin).filter(|host| host != PUBLIC_HOST), branch.unwrap_or_default());
+    Ok(SourceSpec::GitHub(GitHub { host, repository, branch, token_secret, webhook_secret }))
 }

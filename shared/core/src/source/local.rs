@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 use super::{Provider, Settings};
 
 const GIT: Provider = Provider {
-    id: "git",
+    id: "local",
     name: "git",
     value_name: "",
     help: "",
     has_branches: true,
+    has_files: true,
     has_secrets: false,
     token_prefixes: &[],
     parse: |_| Err("the registered source is a folder on one machine; name another source".to_owned()),

@@ -2,10 +2,15 @@
 //! shown, recognized in an event and imported. Each provider has one file here, and one among the adapters that reads
 //! it. This module depends on no other part of the core.
 
+mod address;
 mod codecommit;
+mod ecr;
 pub mod facts;
+mod gitea;
 mod github;
+mod gitlab;
 mod local;
+mod remote;
 mod s3;
 
 use std::fmt;
@@ -13,13 +18,18 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::address::Address;
 pub use self::codecommit::{CODECOMMIT, CodeCommit};
+pub use self::ecr::{ECR, Ecr};
+pub use self::gitea::{GITEA, Gitea};
 pub use self::github::{GITHUB, GitHub};
+pub use self::gitlab::{GITLAB, GitLab};
 pub use self::local::LocalGit;
+pub use self::remote::{REMOTE, Remote};
 pub use self::s3::{S3, S3Object};
 
-/// The providers that `register` offers. A repository on this machine is not one of them.
-pub const PROVIDERS: [&Provider; 3] = [&CODECOMMIT, &GITHUB, &S3];
+/// The providers that a user can name. The repository that a laptop works in is not one of them.
+pub const PROVIDERS: [&Provider; 7] = [&CODECOMMIT, &GITHUB, &GITLAB, &GITEA, &REMOTE, &S3, &ECR];
 
 /// Where a source is, as a registration stores it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +38,11 @@ pub enum SourceSpec {
     Git(LocalGit),
     CodeCommit(CodeCommit),
     GitHub(GitHub),
+    GitLab(GitLab),
+    Gitea(Gitea),
+    Remote(Remote),
     S3(S3Object),
+    Ecr(Ecr),
 }
 
 impl SourceSpec {
@@ -37,16 +51,22 @@ impl SourceSpec {
             SourceSpec::Git(source) => source.settings(),
             SourceSpec::CodeCommit(source) => source.settings(),
             SourceSpec::GitHub(source) => source.settings(),
+            SourceSpec::GitLab(source) => source.settings(),
+            SourceSpec::Gitea(source) => source.settings(),
+            SourceSpec::Remote(source) => source.settings(),
             SourceSpec::S3(source) => source.settings(),
+            SourceSpec::Ecr(source) => source.settings(),
         }
     }
 
     /// Returns whether the source's host shows commit statuses and comments, and towpath has credentials to write them.
     pub fn takes_reports(&self) -> bool {
-        matches!(self, SourceSpec::GitHub(source) if source.token_secret.is_some())
+        matches!(self, SourceSpec::GitHub(_) | SourceSpec::GitLab(_) | SourceSpec::Gitea(_))
+            && self.settings().token_secret.is_some()
     }
 
-    /// Returns whether the source is a repository on this machine, and so whether the pipeline runs on a laptop.
+    /// Returns whether the source is the repository that a laptop works in. A laptop may follow a host instead, so
+    /// [`crate::registration::Registration::is_on_laptop`] says where a pipeline runs.
     pub fn is_local(&self) -> bool {
         matches!(self, SourceSpec::Git(_))
     }
@@ -63,6 +83,8 @@ pub struct Provider {
     pub help: &'static str,
     /// Whether a source is a branch with a history. Otherwise it is one object with versions.
     pub has_branches: bool,
+    /// Whether a revision holds files. One that does not cannot hold the pipeline file, so it is only a further source.
+    pub has_files: bool,
     /// Whether it takes `--token-secret` and `--webhook-secret`.
     pub has_secrets: bool,
     /// How its access tokens begin, so that a token is refused in place of a secret's name.
@@ -83,7 +105,7 @@ pub struct Settings {
     pub location: String,
     /// The branch, if the provider has branches.
     pub branch: Option<String>,
-    /// The names of secrets in Secrets Manager, never their values.
+    /// The names of secrets in Secrets Manager or on a laptop, never their values.
     pub token_secret: Option<String>,
     pub webhook_secret: Option<String>,
 }
@@ -110,7 +132,8 @@ impl fmt::Display for SourceSpec {
             Settings { provider, location, branch: Some(branch), .. } => {
                 write!(f, "{}, branch {branch}", format!("{} {location}", provider.name).trim_end())
             }
-            Settings { location, .. } => f.write_str(&location),
+            Settings { location, .. } if location.contains("://") => f.write_str(&location),
+            Settings { provider, location, .. } => write!(f, "{} {location}", provider.name),
         }
     }
 }
@@ -190,7 +213,8 @@ mod tests {
     #[test]
     fn every_provider_parses_the_form_that_its_help_shows_and_reads_its_own_settings_back() {
         for provider in PROVIDERS {
-            let source = Settings::new(provider, provider.value_name).parse().unwrap();
+            let location = provider.value_name.replace("URL", "https://example.com/a/b").replace(['[', ']'], "");
+            let source = Settings::new(provider, &location).parse().unwrap();
             let settings = source.settings();
             assert_eq!((settings.provider.id, settings.branch.is_some()), (provider.id, provider.has_branches));
             assert_eq!(settings.clone().parse(), Ok(source));
@@ -198,6 +222,31 @@ mod tests {
             let signed = Settings { token_secret: secret.clone(), webhook_secret: secret, ..settings };
             let Settings { token_secret, webhook_secret, .. } = signed.parse().unwrap().settings();
             assert_eq!([token_secret.is_some(), webhook_secret.is_some()], [provider.has_secrets; 2]);
+        }
+    }
+
+    #[test]
+    fn a_location_is_split_into_host_and_repository() {
+        for (provider, location, host, repository) in [
+            (&GITHUB, "https://github.com/a/b.git", None, "a/b"),
+            (&GITHUB, "https://ghe.example.com/a/b/", Some("https://ghe.example.com"), "a/b"),
+            (&GITLAB, "a/b/c", Some("https://gitlab.com"), "a/b/c"),
+            (&GITLAB, "https://example.com:8443/a/b/c.git", Some("https://example.com:8443"), "a/b/c"),
+            (&GITEA, "https://example.com/gitea/a/b.git", Some("https://example.com/gitea"), "a/b"),
+            (&ECR, "team/shop", None, "team/shop"),
+        ] {
+            let source = Settings::new(provider, location).parse().unwrap();
+            let stored = json!(source);
+            assert_eq!((stored["host"].as_str(), stored["repository"].as_str()), (host, Some(repository)));
+            assert_eq!(source.settings().parse(), Ok(source));
+        }
+    }
+
+    #[test]
+    fn an_address_with_credentials_is_refused_and_not_quoted() {
+        for provider in PROVIDERS.into_iter().filter(|provider| provider.has_secrets) {
+            let error = Settings::new(provider, "https://me:hunter2@example.com/a/b").parse().unwrap_err();
+            assert!(error.contains("--token-secret") && !error.contains("hunter2"), "{error}");
         }
     }
 

@@ -11,6 +11,7 @@ pub const S3: Provider = Provider {
     value_name: "s3://BUCKET/KEY",
     help: "The source is this zip, and each upload is a revision",
     has_branches: false,
+    has_files: true,
     has_secrets: false,
     token_prefixes: &[],
     parse,

@@ -203,7 +203,7 @@ impl RunContext<'_, '_> {
     }
 
     fn is_local(&mut self) -> bool {
-        self.registration().is_none_or(|it| it.sources.primary.is_local())
+        self.registration().is_none_or(|it| it.is_on_laptop())
     }
 
     fn compose(
