@@ -60,7 +60,11 @@ fn a_library_depends_only_on_the_layers_below_it() {
 
 #[test]
 fn the_sdk_is_only_in_the_aws_adapter_and_behind_a_feature_of_the_command_line() {
-    let is_sdk = |dependency: &&Value| name(dependency) == "aws" || name(dependency).starts_with("aws-");
+    let is_sdk = |dependency: &&Value| match name(dependency) {
+        // This crate is the cryptography behind TLS, and no part of the SDK.
+        "aws-lc-rs" => false,
+        name => name == "aws" || name.starts_with("aws-"),
+    };
     for (library, dependencies) in crates("shared").iter().filter(|(library, _)| library != "aws") {
         assert_eq!(dependencies.iter().find(is_sdk).map(name), None, "in {library}");
     }

@@ -6,6 +6,7 @@ tools=${TOWPATH_RIG_TOOLS:-$root/.rig/tools}
 # shellcheck disable=SC2034 # read by the scripts that source this
 built=${CARGO_TARGET_DIR:-$root/target}/debug
 simulator=@cloud-copilot/iam-simulate@0.1.173
+gitea=gitea=1.25.5
 
 fail() {
     echo "${0##*/}: $*" >&2
@@ -46,6 +47,26 @@ install_tools() {
         npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$tools/node" "$simulator"
         echo "$pins" >"$tools/pins"
     ) 9>"$tools/lock" >&2
+}
+
+# Exports TOWPATH_GITEA, the path of the Gitea that the tests start. Unless that is set, the pinned version is installed
+# from conda-forge, since Debian has no package of it.
+install_gitea() {
+    local folder=$tools/${gitea/=/-} conda
+    [[ ${TOWPATH_GITEA:-} ]] && return
+    mkdir -p "$tools"
+    (
+        flock 9
+        [[ -f $folder/installed ]] && exit
+        conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+            fail "the tests need Gitea ${gitea#*=}; install micromamba, mamba or conda, with which this script" \
+                "fetches it, or set TOWPATH_GITEA to the path of a gitea binary"
+        echo "installing Gitea into $folder" >&2
+        rm -rf "$folder"
+        "$conda" create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$gitea"
+        touch "$folder/installed"
+    ) 9>"$tools/lock" >&2
+    export TOWPATH_GITEA=$folder/bin/gitea
 }
 
 # Installs the programs that the tests need besides Rust, git and bash, unless they are installed already.

@@ -1,6 +1,7 @@
 //! Runs the built `towpath` binary in a folder of its own, as a user would.
 
 mod browser;
+pub mod gitea;
 mod process;
 
 use std::fs;
@@ -13,6 +14,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::browser::Browser;
+pub use self::gitea::Gitea;
 pub use self::process::{Finished, Running};
 use crate::repository_root;
 
