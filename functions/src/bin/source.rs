@@ -1,5 +1,5 @@
 //! The function that creates runs from pushes. A push event only queues a wake-up of the source, which this function
-//! also handles.
+//! also handles. It sends commit statuses and comments too, because it has the sources' credentials.
 
 use serde_json::Value;
 use towpath_aws::events::Incoming;

@@ -28,6 +28,7 @@ pub mod person;
 pub mod plan;
 pub mod record;
 pub mod registration;
+pub mod report;
 pub mod retention;
 pub mod secret;
 pub mod shell;

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::registration::push_trigger;
 use crate::state::RunState;
 use crate::text::{clean, one_line};
 use crate::time::{Timestamp, rfc3339};
@@ -41,6 +42,13 @@ pub struct Event {
     pub pipeline: String,
     pub run: u64,
     pub revision: String,
+    /// It is always there, so that a rule on the event bus can match `push` too.
+    #[serde(default = "push_trigger")]
+    pub trigger: String,
+    #[serde(rename = "ref", default, skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<u64>,
     /// The step that changed, or `None` if the run itself did.
     pub step: Option<String>,
     pub state: String,

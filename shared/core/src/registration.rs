@@ -14,6 +14,11 @@ pub const PRIMARY_SOURCE: &str = "source";
 /// The name of the trigger that releases the primary source's branch or object. Every pipeline has it.
 pub const PUSH_TRIGGER: &str = "push";
 
+/// Returns the trigger of anything that was stored without one.
+pub(crate) fn push_trigger() -> String {
+    PUSH_TRIGGER.to_owned()
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
     pub pipeline: String,

@@ -15,6 +15,8 @@ pub enum Wake {
     Step { run: RunId, step: String, due: Option<Timestamp> },
     /// Read the branch's head. This may take minutes, because it archives the source.
     Source { pipeline: String },
+    /// Send the commit statuses and comments that wait. Like `Source`, this needs the source's credentials.
+    Report { pipeline: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

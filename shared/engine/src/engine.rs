@@ -89,6 +89,9 @@ impl Engine {
                 let span = tracing::info_span!("step", pipeline = run.pipeline, run = run.number, step);
                 self.poll_step(run, step, *due).instrument(span).await
             }
+            Wake::Report { pipeline } => {
+                self.send_reports(pipeline).instrument(tracing::info_span!("report", pipeline)).await
+            }
             Wake::Source { pipeline } => {
                 self.follow_source(pipeline).instrument(tracing::info_span!("source", pipeline)).await
             }

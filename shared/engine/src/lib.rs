@@ -18,6 +18,7 @@ pub mod ports;
 mod read;
 mod register;
 mod release;
+mod reports;
 mod retention;
 mod scopes;
 pub mod sealing;

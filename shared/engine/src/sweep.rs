@@ -14,7 +14,7 @@ use crate::{Engine, Result};
 const BUDGET: Span = Span::minutes(2);
 
 impl Engine {
-    /// Wakes the source of every registered pipeline and everything overdue in any run, and sends what is in the
+    /// Wakes the source and the reports of every registered pipeline and everything overdue in any run, and sends what is in the
     /// outbox. An unreadable record is reported, and does not stop the rest.
     pub async fn sweep(&self) -> Result<()> {
         let sources = self.wake_sources().await;
@@ -23,8 +23,16 @@ impl Engine {
     }
 
     async fn wake_sources(&self) -> Result<()> {
-        let sources = self.registrations().await?.into_iter().map(|source| Wake::Source { pipeline: source.pipeline });
-        self.wake_now(sources).await
+        let registrations = self.registrations().await?;
+        let sources = Vec::from_iter(registrations.iter().map(|it| Wake::Source { pipeline: it.pipeline.clone() }));
+        let mut result = self.wake_now(sources).await;
+        for registration in &registrations {
+            if registration.sources.primary.takes_reports() {
+                let woken = async { self.wake_now(self.wake_for_reports(&registration.pipeline).await?).await };
+                result = result.and(woken.await);
+            }
+        }
+        result
     }
 
     async fn wake_overdue_runs(&self) -> Result<()> {

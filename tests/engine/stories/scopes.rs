@@ -90,7 +90,7 @@ fn a_lane_is_unchanged_only_from_its_own_scope_whatever_lanes_other_scopes_have(
 fn the_current_release_is_the_newest_of_the_default_scope() {
     let mut world = World::new("stages: {prod: {steps: [run: ok]}}");
     world.expect(preview(&world), "succeeded", &[]);
-    assert!(matches!(world.block_on(world.api().status(&world.name, None)), Err(ApiError::NotFound(_))));
+    assert_eq!(world.last_run(), 1);
     world.push("first");
     preview(world.edit_pipeline("stages: {preview: {steps: [run: ok]}}"));
 

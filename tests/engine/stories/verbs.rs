@@ -50,6 +50,7 @@ fn requests(world: &World) -> [Vec<Value>; 2] {
     let (pipeline, run) = (&world.name, json!({"pipeline": world.name, "number": 2}));
     let reads = vec![
         json!({"verb": "runs", "pipeline": pipeline, "before": null, "limit": 5}),
+        json!({"verb": "find_runs", "pipeline": pipeline, "filter": {"trigger": "push"}, "limit": 5}),
         json!({"verb": "status", "pipeline": pipeline}),
         json!({"verb": "logs", "run": run, "step": "a.run", "cursor": null}),
         json!({"verb": "history", "run": run, "cursor": null}),

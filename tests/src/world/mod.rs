@@ -168,7 +168,7 @@ impl World {
     }
 
     fn handle(&self, wake: Wake) {
-        let role = if matches!(wake, Wake::Source { .. }) { "SourceRole" } else { "DriverRole" };
+        let role = if matches!(wake, Wake::Source { .. } | Wake::Report { .. }) { "SourceRole" } else { "DriverRole" };
         self.block_on(self.roles.acting_as(role, self.engine.handle(wake))).unwrap();
     }
 

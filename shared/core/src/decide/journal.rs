@@ -4,8 +4,9 @@ use super::Transaction;
 use crate::hint::SCOPE;
 use crate::notice::{Event, Message};
 use crate::record::audit::AuditEntry;
-use crate::record::{Delivery, History, HistoryEntry, RunRecord, keys};
+use crate::record::{Delivery, History, HistoryEntry, RunRecord, describe_origin, keys};
 use crate::registration::short_revision;
+use crate::state::{Cause, RunState};
 use crate::text::{shorten, some_of};
 
 /// Limits each message, so that the history of one commit always fits in one record.
@@ -29,6 +30,9 @@ pub(super) fn write_history(tx: &mut Transaction, record: &RunRecord, mut entrie
             pipeline: record.run.pipeline.clone(),
             run: record.run.number,
             revision: record.spec.revision().to_owned(),
+            trigger: record.spec.trigger.name.clone(),
+            reference: record.spec.trigger.reference.clone(),
+            pull_request: record.spec.scope.pull_request(),
             step,
             state,
             reason,
@@ -55,8 +59,19 @@ pub(super) fn notify_ended(tx: &mut Transaction, record: &RunRecord) {
     notify(tx, record, &record.state.to_string().replace('_', " "), details.join("\n").trim());
 }
 
+/// Returns whether the pipeline's subscribers hear of the run. A pull request's runs concern its author, who has the
+/// comment. A teardown that has not worked concerns them, because its previews go on costing money.
+pub(super) fn concerns_subscribers(record: &RunRecord) -> bool {
+    let has_failed = matches!(record.state, RunState::Failed | RunState::PartiallySucceeded);
+    let is_stuck = has_failed || (!record.state.has_ended() && record.counts.error > 0);
+    record.spec.scope.pull_request().is_none() || (record.spec.trigger.cause == Cause::Teardown && is_stuck)
+}
+
 /// Sends a notice about a run. `news` completes the sentence "run 7 …".
 pub(super) fn notify(tx: &mut Transaction, record: &RunRecord, news: &str, detail: &str) {
+    if !concerns_subscribers(record) {
+        return;
+    }
     let (pipeline, number) = (&record.run.pipeline, record.run.number);
     let paragraphs =
         [format!("{}: {news}.", describe(record)), detail.to_owned(), format!("See: towpath status {number}{SCOPE}")];
@@ -88,14 +103,23 @@ pub(super) fn describe(record: &RunRecord) -> String {
     let commit = record.spec.commit();
     let subject = if commit.subject.is_empty() { String::new() } else { format!(", \"{}\"", commit.subject) };
     let back = record.options.rollback.as_ref().map(|it| format!("a rollback to run {}: ", it.to)).unwrap_or_default();
-    format!("{} ({back}{}{subject})", record.run, short_revision(&commit.revision))
+    let origin = origin(record).map(|origin| format!("{origin}: ")).unwrap_or_default();
+    format!("{} ({back}{origin}{}{subject})", record.run, short_revision(&commit.revision))
+}
+
+fn origin(record: &RunRecord) -> Option<String> {
+    let (trigger, pull_request) = (&record.spec.trigger, record.spec.scope.pull_request());
+    let name = if trigger.cause == Cause::Teardown { "teardown" } else { &trigger.name };
+    describe_origin(name, trigger.reference.as_deref(), pull_request)
 }
 
 pub(super) fn subject(record: &RunRecord, summary: &str) -> String {
     const MOST_BYTES: usize = 99;
     let commit = record.spec.commit();
     let subject = if commit.subject.is_empty() { String::new() } else { format!(" - {}", commit.subject) };
-    let line = format!("{} ({}): {summary}{subject}", record.run, short_revision(&commit.revision));
+    // The origin follows the summary, so that a long ref cannot push that out.
+    let origin = origin(record).map(|origin| format!(" [{origin}]")).unwrap_or_default();
+    let line = format!("{} ({}): {summary}{origin}{subject}", record.run, short_revision(&commit.revision));
     if line.len() <= MOST_BYTES {
         return line;
     }

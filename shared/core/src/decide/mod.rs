@@ -11,13 +11,16 @@
 //! | `lane` | locking a lane, waiting for it, and skipping it |
 //! | `approval` | approval requests, their notifications and their votes |
 //! | `control` | operators' requests: retry, rollback, freeze and register |
+//! | `report`, `sending` | commit statuses and comments: when they are out of date, and how they are sent |
 
 mod approval;
 mod context;
 mod control;
 mod journal;
 mod lane;
+pub mod report;
 mod run;
+pub mod sending;
 mod step;
 mod transaction;
 

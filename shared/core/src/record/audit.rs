@@ -1,13 +1,14 @@
 //! The audit trail: who did what, as `history --json` prints it. Entries are kept for ever, so fields are only ever
 //! added.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::approval::protected_accounts;
-use crate::record::{Override, RunRecord};
+use crate::record::{Override, RunRecord, describe_origin};
+use crate::registration::PUSH_TRIGGER;
 use crate::state::Cause;
 use crate::text::some_of;
 use crate::time::{Timestamp, rfc3339};
@@ -62,10 +63,20 @@ pub struct AuditEntry {
     #[serde(with = "rfc3339")]
     pub time: Timestamp,
     pub action: AuditAction,
-    /// Who acted. For a push and its deployments, this is the author that the commit claims.
+    /// Who acted. For a push or a pull request and its deployments, this is the author that the commit claims.
     pub by: Option<String>,
     pub run: Option<u64>,
     pub cause: Option<Cause>,
+    /// The run's trigger. It is not stored for `push`, and [`AuditEntry::with_trigger`] fills that in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<String>,
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<u64>,
+    /// For a start, the values of the run's inputs.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, String>,
     pub revision: Option<String>,
     pub subject: Option<String>,
     /// The step, lane or stage concerned; for a start, what `--only` named. `None` means the whole run or pipeline.
@@ -99,10 +110,17 @@ impl AuditEntry {
         let result = self.result.as_deref().unwrap_or_default();
         match (self.action, self.rollback_to) {
             (AuditAction::Started, Some(to)) => format!("started a rollback of {part} to run {to}"),
-            (AuditAction::Started, None) if self.cause == Some(Cause::Push) => "pushed".to_owned(),
-            (AuditAction::Started, None) => {
-                target.map_or("started the run".to_owned(), |only| format!("started only {only}"))
-            }
+            (AuditAction::Started, None) => match self.cause {
+                Some(Cause::Push) => "pushed".to_owned(),
+                Some(Cause::Tag) => "pushed a tag".to_owned(),
+                Some(Cause::PullRequest) => "proposed a commit".to_owned(),
+                Some(Cause::Schedule) => "started on schedule".to_owned(),
+                Some(Cause::Teardown) => "started to remove the previews".to_owned(),
+                Some(Cause::Manual | Cause::Rollback) | None => {
+                    target.map_or("started the run".to_owned(), |only| format!("started only {only}"))
+                }
+            },
+            (AuditAction::Deployed, _) if self.cause == Some(Cause::Teardown) => format!("tore down {part}: {result}"),
             (AuditAction::Deployed, Some(to)) => format!("rolled {part} back to run {to}: {result}"),
             (AuditAction::Deployed, None) => format!("deployed {part}: {result}"),
             (AuditAction::Approved, _) => format!("approved {part}"),
@@ -121,7 +139,12 @@ impl AuditEntry {
         let location: Vec<_> = self.accounts.iter().chain(&self.region).map(String::as_str).collect();
         let overrides: Vec<_> = self.overrides.iter().map(Override::to_string).collect();
         let approvers: Vec<_> = self.approvers.iter().collect();
+        let origin =
+            self.trigger.as_deref().and_then(|it| describe_origin(it, self.reference.as_deref(), self.pull_request));
+        let inputs: Vec<_> = self.inputs.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
         let details = [
+            origin.map(|origin| format!("trigger: {origin}")),
+            (!inputs.is_empty()).then(|| format!("inputs: {}", inputs.join(", "))),
             (self.action == AuditAction::Deployed && !location.is_empty())
                 .then(|| format!("in {}", location.join("/"))),
             (!approvers.is_empty()).then(|| format!("approved by {}", some_of(&approvers, usize::MAX))),
@@ -134,16 +157,25 @@ impl AuditEntry {
         details.into_iter().flatten().chain(self.changes.iter().map(FieldChange::describe)).collect()
     }
 
+    /// Returns the entry as it is shown, in which every entry of a run names its trigger.
+    pub fn with_trigger(self) -> AuditEntry {
+        AuditEntry { trigger: self.trigger.or(self.cause.map(|_| PUSH_TRIGGER.to_owned())), ..self }
+    }
+
     /// Creates an entry that holds everything the run record says about the run.
     pub(crate) fn of(record: &RunRecord, action: AuditAction, time: Timestamp) -> AuditEntry {
-        let author = Some(record.spec.commit().author.clone())
-            .filter(|author| record.spec.trigger.cause == Cause::Push && !author.is_empty());
+        let author = Some(record.spec.commit().author.clone()).filter(|author| {
+            matches!(record.spec.trigger.cause, Cause::Push | Cause::PullRequest) && !author.is_empty()
+        });
         AuditEntry {
             time,
             action,
             by: record.spec.trigger.starter.clone().or(author),
             run: Some(record.run.number),
             cause: Some(record.spec.trigger.cause),
+            trigger: Some(record.spec.trigger.name.clone()).filter(|name| name != PUSH_TRIGGER),
+            reference: record.spec.trigger.reference.clone(),
+            pull_request: record.spec.scope.pull_request(),
             revision: Some(record.spec.revision().to_owned()),
             subject: Some(record.spec.commit().subject.clone()),
             overrides: record.options.overrides.clone(),

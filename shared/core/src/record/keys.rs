@@ -10,6 +10,8 @@
 //! | `run#P#N` | `head`, `warnings`, `step#ID`, `lane#ID`, `stage#NAME` | a run's record and progress |
 //! | `run#P#N` | `asking#…`, `mail#…`, `history#…`, `owns#…` | its notifications, signals, history and links |
 //! | `run#P#0` | `cursor#…`, `fetching#…`, `scope@SCOPE`, `pull#N` | what the creation of the next run reads and writes |
+//! | `run#P#0` | `report#…`, `reporter`, `comment#N` | the reports that wait for the git host, and its comments |
+//! | `run#P#status#HASH` | `-` | the commit status that the git host shows |
 //! | `audit#P` | the time, then a unique suffix | the audit trail, which is never removed |
 //! | `link#HASH`, `operation#ID` | `-` | the run that a link or an event belongs to |
 //! | `retention` | name | [`Ledger`] |
@@ -18,11 +20,13 @@
 
 use std::marker::PhantomData;
 
+use super::report::{PendingReport, Posted, ReportSubject, Reporter};
 use super::{
     ApprovalNotification, Cursor, Delivery, Fetching, FollowedRef, Freezes, History, InventoryEntry, Key, LaneProgress,
     LaneRecord, Ledger, Link, Operation, PipelineRecord, PullRequestRecord, RunRecord, RunSignal, Scope, ScopeRecord,
     StageProgress, StageRecord, StepRecord, digest,
 };
+use crate::forge::CommitStatus;
 use crate::record::audit::AuditEntry;
 use crate::registration::Registration;
 use crate::task::{Resource, RunId};
@@ -39,6 +43,7 @@ pub const LANES_OF_ALL_SCOPES: &str = "lane";
 pub const SIGNAL: &str = "mail#";
 pub const HISTORY: &str = "history#";
 pub const PULL_REQUEST: &str = "pull#";
+pub const REPORT: &str = "report#";
 pub const OWNS: &str = "owns#";
 
 /// A key together with the type of its record.
@@ -201,6 +206,28 @@ pub fn retention(pipeline: &str) -> Id<Ledger> {
 
 pub fn outbox(delivery: &Delivery) -> Id<Delivery> {
     Id::new(OUTBOX, delivery.name())
+}
+
+pub fn report(pipeline: &str, subject: ReportSubject) -> Id<PendingReport> {
+    let sort = match subject {
+        ReportSubject::Run(number) => format!("{REPORT}run#{number:010}"),
+        ReportSubject::PullRequest(number) => format!("{REPORT}pull#{number:010}"),
+    };
+    Id::new(next_run_partition(pipeline), sort)
+}
+
+pub fn reporter(pipeline: &str) -> Id<Reporter> {
+    Id::new(next_run_partition(pipeline), "reporter")
+}
+
+pub fn posted_comment(pipeline: &str, pull_request: u64) -> Id<Posted> {
+    Id::new(next_run_partition(pipeline), format!("comment#{pull_request}"))
+}
+
+/// Returns the key that all statuses of one name on one commit share. The newest of their runs [owns](owned) it.
+pub fn posted_status(pipeline: &str, status: &CommitStatus) -> Id<Posted> {
+    let name = digest(format!("{}\n{}", status.revision, status.context));
+    Id::new(format!("run#{pipeline}#status#{}", &name[..32]), "-")
 }
 
 pub fn sweep_cursor() -> Id<String> {

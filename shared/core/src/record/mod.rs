@@ -14,9 +14,11 @@ pub mod keys;
 mod lane;
 mod ledger;
 mod options;
+mod origin;
 mod outbox;
 mod pipeline;
 mod pull_request;
+mod report;
 mod run;
 mod spec;
 mod step;
@@ -35,9 +37,11 @@ pub use self::inventory::InventoryEntry;
 pub use self::lane::{EARLIER_SUCCESSES, LaneContents, LaneRecord, LaneSuccess};
 pub use self::ledger::Ledger;
 pub use self::options::{Override, Rollback, RunOptions};
+pub use self::origin::{RunFilter, describe_origin};
 pub use self::outbox::{Delivery, DeliveryFailure, Destination, Payload, due_deliveries, undelivered_warning};
 pub use self::pipeline::{LaneNames, Link, Operation, PipelineRecord, ScopeRecord, StageRecord};
 pub use self::pull_request::{PullRequestRecord, RemovalCause, Teardown};
+pub use self::report::{PendingReport, Posted, ReportSubject, Reporter};
 pub use self::run::{
     ApprovalNotification, CancelMode, Ending, History, HistoryEntry, LaneProgress, Lease, Outcome, Paused, Provenance,
     RunRecord, RunSignal, Skips, StageProgress, StepCounts, Upstream, Wait,

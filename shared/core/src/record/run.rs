@@ -79,6 +79,9 @@ pub struct RunRecord {
     /// The lanes at which newer runs wait for this run's tests.
     #[serde(default, skip_serializing_if = "is_default")]
     pub awaited: IndexSet,
+    /// Whether the run sets a commit status on the source's host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reports: bool,
 }
 
 /// The lanes that wait for a window or for the end of a freeze.

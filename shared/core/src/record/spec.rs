@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::is_default;
-use crate::registration::{Commit, PUSH_TRIGGER};
+use crate::registration::{Commit, PUSH_TRIGGER, push_trigger};
 use crate::state::Cause;
 use crate::task::Artifact;
 
@@ -84,10 +84,6 @@ pub struct RunTrigger {
     pub cause: Cause,
     /// The person who asked for the run, if one did.
     pub starter: Option<String>,
-}
-
-fn push_trigger() -> String {
-    PUSH_TRIGGER.to_owned()
 }
 
 fn is_push_trigger(name: &str) -> bool {

@@ -3,17 +3,22 @@
 //! This module depends on `record` and `plan`, and on no rule.
 
 mod headline;
+mod previews;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use self::headline::headline;
+pub use self::previews::Preview;
 use crate::approval::gets_links;
 use crate::hint::SCOPE;
 use crate::plan::{Children, Graph, LaneIx, Stage, StepIx};
-use crate::record::{CancelMode, Freeze, LaneProgress, Override, RunOptions, RunRecord, Scope, StepRecord};
+use crate::record::{
+    CancelMode, Freeze, LaneProgress, Override, RunOptions, RunRecord, Scope, StepRecord, describe_origin,
+};
+use crate::registration::{PRIMARY_SOURCE, push_trigger};
 use crate::state::{Cause, ErrorReason, RunState, StepState, WaitReason};
 use crate::task::{Fault, Outputs};
 use crate::time::{Timestamp, rfc3339};
@@ -25,6 +30,12 @@ pub struct RunSummary {
     pub revision: String,
     pub subject: String,
     pub cause: Cause,
+    #[serde(default = "push_trigger")]
+    pub trigger: String,
+    /// The short name of the run's branch or tag.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    pub pull_request: Option<u64>,
     /// The run's scope. It is left out for the default scope.
     #[serde(default, skip_serializing_if = "Scope::is_default")]
     pub scope: Scope,
@@ -82,6 +93,14 @@ pub struct Status {
     /// The command that the headline advises, if it advises one.
     pub next_action: Option<NextAction>,
     pub counts: Counts,
+    #[serde(default)]
+    pub inputs: BTreeMap<String, String>,
+    /// The revision of each source, by name.
+    #[serde(default)]
+    pub sources: BTreeMap<String, String>,
+    /// The addresses of the lanes that have a `url` and have been deployed.
+    #[serde(default)]
+    pub previews: Vec<Preview>,
     /// The stages, in the file's order.
     #[serde(default)]
     pub stages: Vec<StageShape>,
@@ -178,6 +197,11 @@ fn interrupted() -> Fault {
 }
 
 impl RunSummary {
+    /// Describes what the run is for, unless that is the registered branch.
+    pub fn origin(&self) -> Option<String> {
+        describe_origin(&self.trigger, self.reference.as_deref(), self.pull_request)
+    }
+
     /// Summarizes a run from its run record alone. `is_owned` says whether some process will act on the run's wake-ups.
     pub fn new(record: &RunRecord, is_owned: bool) -> RunSummary {
         let only_awaits_approval = record.state == RunState::Waiting && record.counts.busy == 0;
@@ -192,6 +216,9 @@ impl RunSummary {
             revision: record.spec.revision().to_owned(),
             subject: record.spec.commit().subject.clone(),
             cause: record.spec.trigger.cause,
+            trigger: record.spec.trigger.name.clone(),
+            reference: record.spec.trigger.reference.clone(),
+            pull_request: record.spec.scope.pull_request(),
             scope: record.spec.scope.clone(),
             state,
             restarts: record.restarts,
@@ -229,9 +256,18 @@ impl Status {
         format!("towpath {words} {}", self.command_options).trim_end().to_owned()
     }
 
+    /// Returns the name and revision of each source besides the one that holds the pipeline file.
+    pub fn further_sources(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.sources.iter().filter(|(name, _)| *name != PRIMARY_SOURCE)
+    }
+
     /// Builds the status from the steps' own records, which may be ahead of the run record.
     pub fn new(mut stored: StoredRun) -> Status {
         let mut summary = RunSummary::new(&stored.record, stored.is_owned);
+        let (previews, spec) = (stored.previews(), &stored.record.spec);
+        let others = spec.sources.others.iter().map(|(name, it)| (name.clone(), it.commit.revision.clone()));
+        let sources = others.chain([(PRIMARY_SOURCE.to_owned(), spec.revision().to_owned())]).collect();
+        let inputs = spec.inputs.clone();
         let (mut steps, mut counts, mut active) = (Vec::new(), Counts::default(), Counts::default());
         let (plan, options) = (stored.plan.clone(), stored.record.options.clone());
         let planned = plan.iter().flat_map(|plan| (0..plan.steps.len()).map(move |step| (plan, step)));
@@ -253,7 +289,8 @@ impl Status {
         let stages =
             plan.iter().flat_map(|plan| plan.stages.iter().filter_map(|stage| StageShape::new(plan, stage, &options)));
         let (stages, warnings) = (stages.collect(), [stored.record.warnings, stored.warnings].concat());
-        let status = Status { summary, counts, stages, steps, warnings, ..Status::default() };
+        let status =
+            Status { summary, counts, inputs, sources, previews, stages, steps, warnings, ..Status::default() };
         let (headline, next_action) = headline(&status, stored.now);
         Status { headline, next_action, ..status }
     }

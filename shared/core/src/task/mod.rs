@@ -40,6 +40,15 @@ pub struct Artifact {
     pub key: String,
 }
 
+impl Artifact {
+    /// Begins the key of a working tree's archive, after the pipeline's prefix.
+    pub const WORKING_TREE: &str = "sources/tree-";
+
+    pub fn is_working_tree(&self) -> bool {
+        self.key.contains(Artifact::WORKING_TREE)
+    }
+}
+
 /// Returns the blob prefix of everything that belongs to a pipeline, so that one IAM grant can cover exactly that.
 pub fn pipeline_prefix(pipeline: &str) -> String {
     format!("pipelines/{pipeline}/")

@@ -10,7 +10,7 @@ use super::doctor::{self, Check, DoctorRequest};
 use super::paging::{RUNS_PAGE, StatusPage};
 use super::request::{Context, Request};
 use super::wire::{PATH, encode};
-use super::{ApiError, Caller, GetApprovals, GetStatus, LinkPage, ListRuns, RunSummary, Status};
+use super::{ApiError, Caller, FindRuns, GetApprovals, GetStatus, LinkPage, ListRuns, RunFilter, RunSummary, Status};
 use crate::Engine;
 
 /// Carries requests to an installation, and authenticates the caller.
@@ -56,6 +56,30 @@ impl Api {
             let is_last = page.len() < RUNS_PAGE;
             runs.extend(page);
             if is_last || runs.len() >= limit {
+                return Ok(runs);
+            }
+        }
+    }
+
+    /// Works like [`Api::runs`], but returns only the runs that the filter admits.
+    pub async fn find_runs(
+        &self,
+        pipeline: &str,
+        filter: &RunFilter,
+        mut before: Option<u64>,
+        limit: usize,
+    ) -> Result<Vec<RunSummary>, ApiError> {
+        if filter.is_empty() {
+            return self.runs(pipeline, before, limit).await;
+        }
+        let mut runs = Vec::new();
+        loop {
+            let request =
+                FindRuns { pipeline: pipeline.into(), filter: filter.clone(), before, limit: limit - runs.len() };
+            let page = self.call(request).await?;
+            runs.extend(page.runs);
+            before = page.before;
+            if before.is_none() || runs.len() >= limit {
                 return Ok(runs);
             }
         }

@@ -24,7 +24,7 @@ pub use towpath_core::decide::freezes::{FreezeSelector, UnfreezeResult};
 pub use towpath_core::decide::retry::{Retried, RetryRequest};
 pub use towpath_core::decide::rollback::{Expected, RollbackPreview, RollbackRun, RolledBack};
 pub use towpath_core::record::audit::{AuditAction, AuditEntry};
-pub use towpath_core::record::{CancelMode, Freeze, Override};
+pub use towpath_core::record::{CancelMode, Freeze, Override, RunFilter};
 use towpath_core::registration::Registration;
 use towpath_core::state::ErrorReason;
 pub use towpath_core::status::{RunSummary, Status};
@@ -32,7 +32,7 @@ use towpath_core::task::FaultKind;
 
 pub use self::client::{Api, Transport};
 pub use self::link::{LinkBallot, LinkLane, LinkPage, LinkState, Links, Origin};
-pub use self::overview::{AuditPage, AuditQuery, Changes, HistoryPage, LaneOverview, PipelineOverview};
+pub use self::overview::{AuditPage, AuditQuery, Changes, HistoryPage, LaneOverview, PipelineOverview, RunsPage};
 pub use self::request::Request;
 pub use self::requests::{FreezeRequest, RollbackRequest, StartRequest, UnfreezeRequest};
 pub use self::verbs::*;
@@ -47,6 +47,9 @@ pub struct PipelineSummary {
     pub registration: Option<Registration>,
     /// The newest run's number, which is 0 before the first run.
     pub last_run: u64,
+    /// The newest run that is not a pull request's, or 0.
+    #[serde(default)]
+    pub last_release: u64,
     pub active_runs: Vec<u64>,
     /// Why the source could not be read at the last try.
     pub source_error: Option<String>,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use towpath_core::record::audit::AuditEntry;
-use towpath_core::record::{Freeze, History, LaneRecord};
+use towpath_core::record::{Freeze, History, LaneRecord, RunFilter};
 use towpath_core::registration::Commit;
 use towpath_core::time::Timestamp;
 
@@ -36,6 +36,14 @@ pub struct Changes {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunsPage {
+    /// The runs that match, newest first. The list may be empty although more pages follow.
+    pub runs: Vec<super::RunSummary>,
+    /// The `before` of the next page, if there may be one.
+    pub before: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HistoryPage {
     /// The history records, oldest first.
     pub records: Vec<History>,
@@ -50,6 +58,8 @@ pub struct AuditQuery {
     /// The exclusive upper bound on the entries' time.
     pub until: Option<Timestamp>,
     pub account: Option<String>,
+    #[serde(skip_serializing_if = "RunFilter::is_empty")]
+    pub runs: RunFilter,
     pub newest_first: bool,
     pub cursor: Option<String>,
 }

@@ -84,8 +84,10 @@ impl StatusPage {
             let last = status.steps.iter().position(|step| step.id == after).ok_or_else(moved)?;
             status.steps.drain(..=last);
             status.stages.clear();
+            status.previews.clear();
         }
-        let mut used = serde_json::to_vec(&status.stages).map_or(0, |json| json.len()).min(STEPS_BYTES);
+        let mut used =
+            serde_json::to_vec(&(&status.stages, &status.previews)).map_or(0, |json| json.len()).min(STEPS_BYTES);
         let full = status.steps.iter().position(|step| {
             let was_full = used > STEPS_BYTES;
             used += serde_json::to_vec(step).map_or(0, |json| json.len());

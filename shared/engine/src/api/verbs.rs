@@ -55,6 +55,7 @@ macro_rules! verbs {
 verbs! {
     ListPipelines("pipelines") -> Vec<PipelineSummary> { read_only: true, pipeline: |_| "", access: PerItem }
     ListRuns("runs") -> Vec<RunSummary> { read_only: true, pipeline: |it| &it.pipeline }
+    FindRuns("find_runs") -> RunsPage { read_only: true, pipeline: |it| &it.pipeline }
     // A status may have 10,000 steps and is read many times a second, so the handler completes only its messages.
     GetStatus("status") -> StatusPage { read_only: true, pipeline: |it| &it.pipeline, complete_commands: false }
     GetLogs("logs") -> StepLog { read_only: true, pipeline: |it| &it.run.pipeline, complete_commands: false }
@@ -90,11 +91,21 @@ pub struct ListRuns {
     pub limit: usize,
 }
 
+/// Searches one page of a pipeline's runs for those of a trigger or a pull request. [`super::Api::find_runs`] reads as
+/// many pages as needed.
+#[derive(Serialize, Deserialize)]
+pub struct FindRuns {
+    pub pipeline: String,
+    pub filter: RunFilter,
+    pub before: Option<u64>,
+    pub limit: usize,
+}
+
 /// Returns one page of a run's status. [`super::Api::status`] reads all the pages.
 #[derive(Serialize, Deserialize)]
 pub struct GetStatus {
     pub pipeline: String,
-    /// The run's number, or `None` for the newest run.
+    /// The run's number, or `None` for the newest run that is not a pull request's, if there is one.
     pub run: Option<u64>,
     /// The last step of the previous page. An index would not do, because child steps can appear between pages.
     pub after: Option<String>,

@@ -44,7 +44,7 @@ pub async fn snapshot(
         Ok((scratch, packed))
     })
     .await?;
-    let key = format!("{}sources/tree-{digest}.zip", pipeline_prefix(pipeline));
+    let key = format!("{}{}{digest}.zip", pipeline_prefix(pipeline), Artifact::WORKING_TREE);
     // The zip is written even if an earlier run stored it, because retention judges it by its age until this run refers
     // to it.
     blobs.put_file(&key, &zip).await?;

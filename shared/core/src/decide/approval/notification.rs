@@ -158,7 +158,9 @@ impl RunContext<'_, '_> {
     /// Notifies all the pipeline's subscribers, because nobody expects a release or a rollback to stop for a data loss.
     /// While this step waits, the notice also covers the other lanes of its stage that would lose the same resources.
     pub(crate) fn notify_data_loss(&mut self, step: &StepRecord) {
-        let Some(request) = &step.approval else { return };
+        let Some(request) = step.approval.as_ref().filter(|_| journal::concerns_subscribers(&self.record)) else {
+            return;
+        };
         let Some(losses) = &request.destroys else { return };
         let (stage, number) = (self.stage_name(step), self.number());
         let id = keys::approval_notification(&self.record.run, &stage, Some(SUBSCRIBERS));

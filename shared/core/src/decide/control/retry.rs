@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::approval::Caller;
 use crate::decide::context::RunContext;
 use crate::decide::create::{display_name, may_operate, missing_run};
+use crate::decide::report;
 use crate::decide::{Refusal, Transaction, journal};
 use crate::plan::{Concurrency, LaneIx};
 use crate::record::audit::{AuditAction, AuditEntry};
@@ -166,6 +167,7 @@ impl RunContext<'_, '_> {
         self.tx.put(&keys::run(&run), &self.record);
         let message = format!("{by} retries {}", some_of(ids, 5));
         journal::write_history(self.tx, &self.record, vec![HistoryEntry::Run { state: self.record.state, message }]);
+        report::run_changed(self.tx, &self.record);
         let entry = AuditEntry::of(&self.record, AuditAction::Retried, now);
         let entry = AuditEntry { by: Some(by), target: target.map(str::to_owned), accounts, reason: None, ..entry };
         journal::audit(self.tx, &self.record, "retry", entry);

@@ -2,7 +2,7 @@
 //! record.
 
 use crate::decide::context::RunContext;
-use crate::decide::{Transaction, journal};
+use crate::decide::{Transaction, journal, report};
 use crate::record::audit::{AuditAction, AuditEntry};
 use crate::record::{
     CancelMode, Ending, HistoryEntry, IndexSet, Key, LaneWork, Lease, RunRecord, RunSignal, Work, keys,
@@ -211,6 +211,7 @@ impl RunContext<'_, '_> {
         }
         self.record.serial += 1;
         self.notify(before);
+        report::run_advanced(self.tx, before, &self.record);
         self.tx.put(&keys::run(&self.record.run), &self.record);
         journal::write_history(self.tx, &self.record, std::mem::take(&mut self.history));
     }

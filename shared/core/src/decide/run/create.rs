@@ -1,8 +1,7 @@
 //! Creating a run, and requesting its cancellation.
 
 use crate::approval::Caller;
-use crate::decide::journal;
-use crate::decide::{Refusal, Transaction};
+use crate::decide::{Refusal, Transaction, journal, report};
 use crate::hint::SCOPE;
 use crate::record::audit::{AuditAction, AuditEntry};
 use crate::record::{
@@ -48,6 +47,7 @@ pub fn create(tx: &mut Transaction, new: &NewRun) -> RunId {
     if let Some(plan) = record.plan.as_ref().filter(|_| new.options.rollback.is_none()).and_then(|it| tx.plan(it)) {
         record.options.renamed_since = scope.lanes.note(run.number, plan.lanes.iter().map(|lane| lane.id.as_str()));
     }
+    record.reports = report::should_report(tx, &record);
     tx.effects.acquire.extend((!record.state.has_ended()).then(|| run.clone()));
     if new.spec.scope.is_default() {
         pipeline.add_run(run.number, scope);
@@ -69,6 +69,7 @@ pub fn create(tx: &mut Transaction, new: &NewRun) -> RunId {
     let entry = HistoryEntry::Run { state: record.state, message: record.message.clone() };
     journal::write_history(tx, &record, vec![entry]);
     announce(tx, &record, &new.only);
+    report::run_changed(tx, &record);
     run
 }
 
@@ -84,7 +85,7 @@ fn announce(tx: &mut Transaction, record: &RunRecord, only: &[String]) {
     let target = if options.rollback.is_some() { lanes } else { some_of(only, 50) };
     let entry = AuditEntry::of(record, AuditAction::Started, tx.now);
     let entry = AuditEntry { target: Some(target.clone()).filter(|it| !it.is_empty()), accounts, ..entry };
-    journal::audit(tx, record, "", entry);
+    journal::audit(tx, record, "", AuditEntry { inputs: record.spec.inputs.clone(), ..entry });
     let by = record.spec.trigger.starter.iter().map(|by| format!("By: {by}"));
     let detail =
         by.chain(options.reason.iter().map(|reason| format!("Reason: {reason}"))).collect::<Vec<_>>().join("\n");

@@ -34,7 +34,9 @@ impl Engine {
             if sort < since.as_ref() || (until.is_some() && sort > until.as_ref()) {
                 break;
             }
-            let mut entries: Vec<AuditEntry> = decode(&item.key, item.body.as_bytes())?;
+            let entries: Vec<AuditEntry> = decode(&item.key, item.body.as_bytes())?;
+            let mut entries: Vec<_> = entries.into_iter().map(AuditEntry::with_trigger).collect();
+            entries.retain(|entry| wanted.runs.admits(entry.trigger.as_deref(), entry.pull_request));
             entries.retain(|entry| wanted.account.as_ref().is_none_or(|account| concerns(entry, account)));
             if wanted.newest_first {
                 entries.reverse();

@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 
-use towpath_core::decide::{poll, source};
+use towpath_core::decide::{create, poll, source};
 use towpath_core::hint::{self, SCOPE};
-use towpath_core::record::{Cursor, FollowedRef, PipelineRecord, decode, keys};
+use towpath_core::record::{Cursor, FollowedRef, PipelineRecord, Scope, decode, keys};
 use towpath_core::registration::Registration;
+use towpath_core::state::Cause;
 use towpath_core::task::RunId;
 
 use crate::api::paging::{RUNS_PAGE, StatusPage};
 use crate::api::request::Context;
 use crate::api::{
-    ApiError, Caller, Freeze, GetLogs, GetStatus, ListPipelines, ListRuns, LogPage, PipelineSummary, RunSummary,
-    StepLog,
+    ApiError, Caller, FindRuns, Freeze, GetLogs, GetStatus, ListPipelines, ListRuns, LogPage, PipelineSummary,
+    RunSummary, RunsPage, StepLog,
 };
 use crate::{Engine, EngineError};
 
@@ -38,6 +39,7 @@ impl ListPipelines {
                 registration: registration.unwrap_or_default(),
                 pipeline,
                 last_run: record.last_run,
+                last_release: record.default_scope().last_run,
                 active_runs: record.active.into_iter().collect(),
                 source_error: unreadable.or(cursor.unwrap_or_default().unwrap_or(record.old_cursor).source_error),
             };
@@ -72,28 +74,54 @@ impl ListRuns {
     }
 }
 
+impl FindRuns {
+    pub(in crate::api) async fn handle(&self, cx: &Context) -> Result<RunsPage, ApiError> {
+        let (pipeline, mut before) = (&self.pipeline, self.before);
+        if let Some(scope) = self.filter.pull_request.map(Scope::of_pull_request) {
+            cx.engine.pipeline_record(pipeline).await?;
+            let after_last =
+                cx.engine.session().apply(|tx| create::scope_record(tx, pipeline, &scope)).await?.last_run + 1;
+            before = Some(before.map_or(after_last, |before| before.min(after_last)));
+        }
+        let searched = ListRuns { pipeline: pipeline.clone(), before, limit: RUNS_PAGE }.handle(cx).await?;
+        let last_searched = searched.get(RUNS_PAGE - 1).map(|run| run.run);
+        let found = searched.into_iter().filter(|run| self.filter.admits(Some(&run.trigger), run.pull_request));
+        let runs: Vec<_> = found.take(self.limit).collect();
+        let before = if runs.len() == self.limit { runs.last().map(|run| run.run) } else { last_searched };
+        Ok(RunsPage { runs, before })
+    }
+}
+
 impl GetStatus {
     /// Returns a run's status with its commands completed. Without `run`, it is that of the default scope's
-    /// newest run, which also gets the pipeline's warnings.
+    /// newest run, or of the newest run if that scope has none. That run also gets the pipeline's warnings.
     pub(in crate::api) async fn handle(&self, cx: &Context) -> Result<StatusPage, ApiError> {
         let (pipeline, run) = (self.pipeline.as_str(), self.run);
         let record = cx.engine.pipeline_record(pipeline).await?;
-        let newest = record.default_scope().last_run;
+        let newest = Some(record.default_scope().last_run).filter(|&run| run > 0).unwrap_or(record.last_run);
         let mut warnings = Vec::from_iter(source::warning(&cx.engine.branch_cursor(pipeline).await?));
         if run.is_none_or(|run| run == newest) {
             warnings.extend(cx.engine.undelivered(pipeline).await?);
+            warnings.extend(cx.engine.undelivered_reports(pipeline).await?);
         }
-        if run.map_or(newest, |_| record.last_run) == 0 {
+        if newest == 0 {
             let why = warnings.iter().map(|warning| format!("; {warning}")).collect::<String>();
             return Err(ApiError::NotFound(format!("{pipeline} has no runs yet{why}")));
         }
         let run = RunId { pipeline: pipeline.into(), number: run.unwrap_or(newest) };
         let Some(mut status) = cx.engine.status(&run).await? else { return Err(cx.engine.missing_run(&run).await) };
-        if run.number == newest || (!status.summary.state.has_ended() && status.summary.scope.is_default()) {
+        if status.summary.scope.is_default() && (run.number == newest || !status.summary.state.has_ended()) {
             status.freezes = cx.engine.get(&keys::freezes(pipeline)).await?.unwrap_or_default().list;
         }
         if run.number == newest {
             status.warnings.extend(warnings.into_iter().chain(status.freezes.iter().map(Freeze::describe)));
+        } else if status.summary.pull_request.is_some() {
+            status.warnings.extend(cx.engine.undelivered_reports(pipeline).await?);
+        }
+        if let Some(number) = status.summary.pull_request.filter(|_| !status.previews.is_empty())
+            && cx.engine.are_previews_gone(pipeline, number).await?
+        {
+            status.previews.clear();
         }
         let messages = status.steps.iter_mut().flat_map(|step| step.advice.iter_mut().chain([&mut step.message]));
         let texts = messages.chain(&mut status.warnings).chain([&mut status.headline, &mut status.summary.message]);
@@ -128,6 +156,14 @@ impl GetLogs {
 }
 
 impl Engine {
+    /// Returns whether the last thing that happened to a pull request's lanes is their removal.
+    async fn are_previews_gone(&self, pipeline: &str, pull_request: u64) -> Result<bool, EngineError> {
+        let scope = Scope::of_pull_request(pull_request);
+        let last_run = self.session().apply(|tx| create::scope_record(tx, pipeline, &scope)).await?.last_run;
+        let last = self.run_records(pipeline, &scope, [last_run]).await?.pop();
+        Ok(last.is_some_and(|run| run.spec.trigger.cause == Cause::Teardown && run.state.worked()))
+    }
+
     /// Returns a pipeline's record, or `NotFound` if there is no such pipeline.
     pub(in crate::api) async fn pipeline_record(&self, name: &str) -> Result<PipelineRecord, ApiError> {
         let record =
