@@ -59,7 +59,10 @@ impl Simulation {
             let request = recorder.ask(user_action);
             let (revision, only, reason) = (Some(revision), Vec::from_iter(only.0), Trace::reason(request));
             let answer = api
-                .call(StartRun { pipeline: NAME.into(), request: StartRequest { revision, only, overrides, reason } })
+                .call(StartRun {
+                    pipeline: NAME.into(),
+                    request: StartRequest { revision, only, overrides, reason, ..StartRequest::default() },
+                })
                 .await;
             recorder.record_reply(request, answer.map(|run| vec![run]), what);
         });
