@@ -5,6 +5,8 @@ pub const FILE_BYTES: usize = 1 << 20;
 pub const NESTING: usize = 64;
 pub const ALIAS_NODES: usize = 100_000;
 pub const ENVIRONMENTS: usize = 1_000;
+/// The branches and tags of a repository whose pipeline has triggers for them.
+pub const REFS: usize = 100_000;
 pub const STEPS: usize = 10_000;
 /// The size of a plan, with every step expanded for each of its environments.
 pub const PLAN_BYTES: usize = 32 << 20;

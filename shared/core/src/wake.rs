@@ -15,6 +15,8 @@ pub enum Wake {
     Step { run: RunId, step: String, due: Option<Timestamp> },
     /// Read the branch's head. This may take minutes, because it archives the source.
     Source { pipeline: String },
+    /// Go on with the teardown of a pull request's previews, if one is due.
+    Teardown { pipeline: String, pull_request: u64 },
     /// Send the commit statuses and comments that wait. Like `Source`, this needs the source's credentials.
     Report { pipeline: String },
 }

@@ -95,6 +95,10 @@ impl Engine {
             Wake::Source { pipeline } => {
                 self.follow_source(pipeline).instrument(tracing::info_span!("source", pipeline)).await
             }
+            Wake::Teardown { pipeline, pull_request } => {
+                let span = tracing::info_span!("teardown", pipeline, pull_request);
+                self.advance_teardown(pipeline, *pull_request).instrument(span).await.map(drop)
+            }
         }
     }
 

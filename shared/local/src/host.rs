@@ -169,6 +169,10 @@ impl Host for LocalHost {
         false
     }
 
+    fn isolates_commands(&self) -> bool {
+        false
+    }
+
     fn has_owner(&self, run: &RunId) -> bool {
         match Lock::status(&self.run_lock(run)) {
             Ok(lock) => lock.held || (lock.note == SERVE && self.is_served(&run.pipeline)),

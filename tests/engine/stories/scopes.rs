@@ -16,7 +16,7 @@ fn release_in(world: &World, scope: &str, change: impl FnOnce(&mut RunSpec)) -> 
 }
 
 fn preview(world: &World) -> u64 {
-    release_in(world, "pr-7", |_| {})
+    release_in(world, "own-7", |_| {})
 }
 
 fn spec_of(world: &World, run: u64) -> RunSpec {
@@ -31,7 +31,7 @@ fn scopes_share_no_lane_queue_or_slot_and_runs_of_one_scope_still_wait_for_each_
         let world = World::new(&format!("stages: {{app: {{{keys} steps: [run: slow]}}}}"));
         world.push("first");
         preview(&world);
-        release_in(&world, "pr-8", |_| {});
+        release_in(&world, "own-8", |_| {});
         preview(&world);
         world.push("second");
         assert_eq!(world.runs_of("app.run"), [1, 2, 3], "{keys}");
@@ -118,7 +118,7 @@ fn a_manual_rollback_sees_only_the_default_scope() {
 #[test]
 fn an_automatic_rollback_stays_in_its_scope_and_copies_the_inputs() {
     let world = World::new("stages: {app: {on-failure: rollback, steps: [run: slow]}}");
-    let sized = |size: &str| release_in(&world, "pr-7", |spec| _ = spec.inputs.insert("size".into(), size.into()));
+    let sized = |size: &str| release_in(&world, "own-7", |spec| _ = spec.inputs.insert("size".into(), size.into()));
     world.finish(sized("small"), "app.run");
     world.finish(world.push("first"), "app.run");
     world.fail(sized("large"), "app.run");
@@ -153,7 +153,7 @@ fn retention_keeps_what_any_scope_still_needs() {
     let key = format!("pipelines/{}/sources/config.zip", world.name);
     world.block_on(world.engine.ports().blobs.put(&key, b"config".to_vec())).unwrap();
     world.push("deployed in the default scope");
-    release_in(&world, "pr-7", |spec| {
+    release_in(&world, "own-7", |spec| {
         let source = PinnedSource { archive: Artifact { key: key.clone() }, ..spec.sources.primary.clone() };
         spec.sources.others.insert("config".into(), source);
     });

@@ -8,7 +8,8 @@ use std::task::Poll;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use towpath_core::registration::Commit;
+use towpath_core::forge::PullRequest;
+use towpath_core::registration::{Commit, PRIMARY_SOURCE};
 use towpath_core::source::Source;
 use towpath_core::state::ErrorReason;
 use towpath_core::task::{Fault, RunId};
@@ -59,6 +60,8 @@ impl Rng {
 
 pub struct Revision {
     pub commit: Commit,
+    /// The indexes of its parents.
+    pub parents: Vec<usize>,
     pub files: BTreeMap<String, (u32, String)>,
 }
 
@@ -81,6 +84,17 @@ pub struct State {
     pub written: BTreeMap<String, Timestamp>,
     pub revisions: Vec<Revision>,
     pub head: Option<String>,
+    /// The commit of each tag and of each other branch, by the ref's full name.
+    pub refs: BTreeMap<String, String>,
+    /// The open pull requests, by number.
+    pub pulls: BTreeMap<u64, PullRequest>,
+    /// The pull requests that the list misses although they are open, as it may between two pages.
+    pub unlisted_pulls: BTreeSet<u64>,
+    pub pulls_fault: Option<Fault>,
+    /// The head of each further source, by name. Its revisions are among `revisions`.
+    pub further_heads: BTreeMap<String, String>,
+    /// How many calls the source has had that list or read pull requests or refs.
+    pub trigger_polls: usize,
     pub source_fault: Option<Fault>,
     /// The time at which the source asks to be tried again.
     pub source_retry_at: Option<Timestamp>,
@@ -128,7 +142,7 @@ impl Fakes {
 
     pub fn ports(&self, store: Arc<dyn Store>) -> Ports {
         let me = Arc::new(self.clone());
-        let kinds = ["run", "cloudformation", "cdk", "pieces"];
+        let kinds = ["run", "cloudformation", "cdk", "pieces", "delete"];
         let mut drivers = Drivers::from(kinds.map(|kind| (kind.to_owned(), me.clone() as Arc<dyn StepDriver>)));
         drivers.insert("bake".to_owned(), Arc::new(BakeDriver { host: me.clone(), alarms: Some(me.clone()) }));
         Ports {
@@ -171,7 +185,7 @@ impl Fakes {
 }
 
 impl State {
-    fn revision(&self, id: &str) -> Result<usize, Fault> {
+    pub(super) fn revision(&self, id: &str) -> Result<usize, Fault> {
         let found = self.revisions.iter().position(|revision| revision.commit.revision == id);
         found.ok_or_else(|| Fault::error(ErrorReason::MissingResource, format!("there is no revision {id}")))
     }
@@ -305,9 +319,36 @@ impl Notifier for Fakes {
 
 #[async_trait]
 impl Sources for Fakes {
-    async fn head(&self, _: &Source) -> Result<Option<String>, Fault> {
+    async fn head(&self, source: &Source) -> Result<Option<String>, Fault> {
+        if source.name != PRIMARY_SOURCE {
+            return self.call(|state| Ok(state.further_heads.get(&source.name).cloned())).await;
+        }
         self.state().source_polls += 1;
         self.call(|state| state.source_fault.clone().map_or(Ok(state.head.clone()), Err)).await
+    }
+
+    async fn refs(&self, _: &Source, prefixes: &[&str]) -> Result<BTreeMap<String, String>, Fault> {
+        self.state().trigger_polls += 1;
+        let is_asked = |(name, _): &(String, String)| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        self.call(|state| {
+            let main = state.head.clone().map(|head| ("refs/heads/main".to_owned(), head));
+            Ok(state.refs.clone().into_iter().chain(main).filter(is_asked).collect())
+        })
+        .await
+    }
+
+    async fn pull_requests(&self, _: &Source) -> Result<Vec<PullRequest>, Fault> {
+        self.state().trigger_polls += 1;
+        self.call(|state| {
+            let listed = state.pulls.values().filter(|pull| !state.unlisted_pulls.contains(&pull.number));
+            state.pulls_fault.clone().map_or(Ok(listed.cloned().collect()), Err)
+        })
+        .await
+    }
+
+    async fn pull_request(&self, _: &Source, number: u64) -> Result<Option<PullRequest>, Fault> {
+        self.state().trigger_polls += 1;
+        self.call(|state| Ok(state.pulls.get(&number).cloned())).await
     }
 
     fn retry_at(&self, _: &Source) -> Option<Timestamp> {
@@ -325,8 +366,8 @@ impl Sources for Fakes {
 
     async fn commits(&self, _: &Source, from: &str, to: &str, limit: usize) -> Result<Vec<Commit>, Fault> {
         self.call(|state| {
-            let between = state.revisions.get(state.revision(from)? + 1..=state.revision(to)?).unwrap_or_default();
-            Ok(between.iter().rev().take(limit).map(|revision| revision.commit.clone()).collect())
+            let between = &state.ancestors(state.revision(to)?) - &state.ancestors(state.revision(from)?);
+            Ok(between.into_iter().rev().take(limit).map(|index| state.revisions[index].commit.clone()).collect())
         })
         .await
     }

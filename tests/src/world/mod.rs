@@ -5,6 +5,7 @@ mod control;
 pub mod fakes;
 pub mod memory;
 mod partitions;
+mod repository;
 pub mod service;
 mod stalls;
 
@@ -12,8 +13,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, MutexGuard};
 
 use tokio::runtime::Runtime;
-use towpath_core::record::{digest, encode, keys};
-use towpath_core::registration::{Commit, Registration};
+use towpath_core::record::{encode, keys};
+use towpath_core::registration::Registration;
 use towpath_core::source::{CodeCommit, SourceSpec};
 use towpath_core::status::StepStatus;
 use towpath_core::task::RunId;
@@ -22,7 +23,7 @@ use towpath_engine::Engine;
 use towpath_engine::api::*;
 use towpath_engine::ports::{Action, Expect, Host, Message, Store, System, Version, Wake, Write, WriteBatch};
 
-use self::fakes::{Fakes, LINKS, Revision, State};
+use self::fakes::{Fakes, LINKS, State};
 use self::memory::MemoryStore;
 use self::partitions::RoleChecked;
 use self::service::{End, Operation};
@@ -84,22 +85,6 @@ pub async fn set_up(engine: &Engine, registration: &Registration) {
     let (key, action) = (keys::registration(&registration.pipeline).key, Action::Put(encode(registration)));
     let writes = vec![Write { key, expect: Expect::Anything, action }];
     engine.ports().store.commit(&WriteBatch { version: Version(System.random() as u64), writes }).await.unwrap();
-}
-
-impl State {
-    /// Moves the branch to a new commit, without waking the engine.
-    pub fn commit(&mut self, subject: &str, files: &BTreeMap<String, (u32, String)>) -> String {
-        let revision = digest(format!("{}", self.revisions.len()))[..40].to_owned();
-        let commit = Commit {
-            revision: revision.clone(),
-            subject: subject.to_owned(),
-            author: AUTHOR.to_owned(),
-            ..Commit::default()
-        };
-        self.revisions.push(Revision { commit, files: files.clone() });
-        self.head = Some(revision.clone());
-        revision
-    }
 }
 
 impl World {

@@ -80,9 +80,9 @@ pub(super) fn notify(tx: &mut Transaction, record: &RunRecord, news: &str, detai
     send(tx, Message::notice(id, pipeline, number, subject(record, news), paragraphs.join("\n\n")));
 }
 
-pub(super) fn notify_source_unreadable(tx: &mut Transaction, pipeline: &str, error: &str) {
+pub(super) fn notify_source_unreadable(tx: &mut Transaction, pipeline: &str, stopped: &str, error: &str) {
     let (id, subject) = (format!("source/{}", tx.now.0), format!("{pipeline}: the source cannot be read"));
-    let text = format!("Pushes to {pipeline} start no run until this is repaired:\n\n{error}");
+    let text = format!("In {pipeline}, {stopped} until this is repaired:\n\n{error}");
     notify_pipeline(tx, pipeline, &id, &subject, text);
 }
 

@@ -7,6 +7,7 @@
 //! | Folder | Rules about |
 //! |---|---|
 //! | `run` | creating a run, advancing it, and ending its stages |
+//! | `trigger` | which tags, branches, schedules and pull requests get runs, and removing previews |
 //! | `step` | starting a step, polling it, and retrying its attempts |
 //! | `lane` | locking a lane, waiting for it, and skipping it |
 //! | `approval` | approval requests, their notifications and their votes |
@@ -23,6 +24,7 @@ mod run;
 pub mod sending;
 mod step;
 mod transaction;
+mod trigger;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -32,6 +34,7 @@ pub use self::control::{freezes, register, retry, rollback};
 pub use self::run::{advance, create, rebuilds, source, sweep};
 pub use self::step::poll;
 pub use self::transaction::Transaction;
+pub use self::trigger::{pull_requests, refs, schedules, teardown};
 use crate::notice::Event;
 use crate::plan::{Children, Graph};
 use crate::record::{Delivery, Item, Key, Unreadable, Write};

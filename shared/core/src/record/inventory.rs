@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::plan::Environment;
 use crate::task::Resource;
 use crate::time::{Timestamp, rfc3339};
 
@@ -17,4 +18,7 @@ pub struct InventoryEntry {
     /// When the lane first deployed to the resource.
     #[serde(with = "rfc3339")]
     pub since: Timestamp,
+    /// For a pull request, the lane's environment without its `vars`. The teardown deletes the resource from there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Environment>,
 }

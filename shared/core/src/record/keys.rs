@@ -9,7 +9,7 @@
 //! | `pipeline#P` | `inventory#LANE#DIGEST`, `inventory@SCOPE#…` | [`InventoryEntry`] |
 //! | `run#P#N` | `head`, `warnings`, `step#ID`, `lane#ID`, `stage#NAME` | a run's record and progress |
 //! | `run#P#N` | `asking#…`, `mail#…`, `history#…`, `owns#…` | its notifications, signals, history and links |
-//! | `run#P#0` | `cursor#…`, `fetching#…`, `scope@SCOPE`, `pull#N` | what the creation of the next run reads and writes |
+//! | `run#P#0` | `cursor#…`, `fetching#…`, `refs…`, `schedules`, `scope@SCOPE`, `pull#N` | what the creation of the next run reads and writes |
 //! | `run#P#0` | `report#…`, `reporter`, `comment#N` | the reports that wait for the git host, and its comments |
 //! | `run#P#status#HASH` | `-` | the commit status that the git host shows |
 //! | `audit#P` | the time, then a unique suffix | the audit trail, which is never removed |
@@ -18,13 +18,14 @@
 //! | `outbox` | an id, then a destination | [`Delivery`] |
 //! | `sweep` | `runs` | where a sweep that ran out of time stopped |
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 use super::report::{PendingReport, Posted, ReportSubject, Reporter};
 use super::{
     ApprovalNotification, Cursor, Delivery, Fetching, FollowedRef, Freezes, History, InventoryEntry, Key, LaneProgress,
-    LaneRecord, Ledger, Link, Operation, PipelineRecord, PullRequestRecord, RunRecord, RunSignal, Scope, ScopeRecord,
-    StageProgress, StageRecord, StepRecord, digest,
+    LaneRecord, Ledger, Link, Operation, PipelineRecord, PullRequestRecord, RefIndex, RefShard, RunRecord, RunSignal,
+    ScheduleCursor, Scope, ScopeRecord, StageProgress, StageRecord, StepRecord, digest,
 };
 use crate::forge::CommitStatus;
 use crate::record::audit::AuditEntry;
@@ -97,6 +98,18 @@ pub fn fetching(followed: FollowedRef) -> Id<Fetching> {
     of_ref("fetching", followed)
 }
 
+pub fn ref_index(pipeline: &str) -> Id<RefIndex> {
+    Id::new(next_run_partition(pipeline), "refs")
+}
+
+pub fn ref_shard(pipeline: &str, shard: char) -> Id<RefShard> {
+    Id::new(next_run_partition(pipeline), format!("refs#{shard}"))
+}
+
+pub fn schedules(pipeline: &str) -> Id<BTreeMap<String, ScheduleCursor>> {
+    Id::new(next_run_partition(pipeline), "schedules")
+}
+
 pub fn pull_request(pipeline: &str, number: u64) -> Id<PullRequestRecord> {
     Id::new(next_run_partition(pipeline), format!("{PULL_REQUEST}{number}"))
 }
@@ -119,8 +132,13 @@ pub fn lane(pipeline: &str, scope: &Scope, lane: &str) -> Id<LaneRecord> {
     Id::new(pipeline_partition(pipeline), lanes_of(scope) + lane)
 }
 
+/// Returns the prefix of one scope's stages in a pipeline's partition.
+pub fn stages_of(scope: &Scope) -> String {
+    format!("stage{}#", scope.key_suffix())
+}
+
 pub fn stage(pipeline: &str, scope: &Scope, stage: &str) -> Id<StageRecord> {
-    Id::new(pipeline_partition(pipeline), format!("stage{}#{stage}", scope.key_suffix()))
+    Id::new(pipeline_partition(pipeline), stages_of(scope) + stage)
 }
 
 /// Returns the prefix of one scope's inventory in a pipeline's partition.

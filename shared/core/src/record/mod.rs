@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::approval::{ApprovalCause, ApprovalRequest};
 pub use self::composition::{Composition, RemovedRelease};
-pub use self::cursor::{Cursor, Fetching, FollowedRef, SourceOutage};
+pub use self::cursor::{Cursor, Fetching, FollowedRef, RefIndex, RefShard, ReviewedFile, ScheduleCursor, SourceOutage};
 pub use self::freezes::{Freeze, Freezes, UndoneRuns, is_within};
 pub use self::inventory::InventoryEntry;
 pub use self::lane::{EARLIER_SUCCESSES, LaneContents, LaneRecord, LaneSuccess};

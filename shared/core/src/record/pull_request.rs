@@ -13,8 +13,12 @@ pub struct PullRequestRecord {
     /// The pull request as the host last described it.
     pub pull: PullRequest,
     pub is_open: bool,
-    /// The last head that was handled.
-    pub handled: Option<String>,
+    /// Rises with every change, so that a process can tell that what it read earlier is out of date.
+    pub serial: u64,
+    /// The triggers that have yet to start a run for the head.
+    pub due: BTreeSet<String>,
+    /// Whether this is a fork on a machine that runs no fork's code, so that no operator can allow it.
+    pub is_refused: bool,
     /// The head of a fork that waits until an operator allows it.
     pub awaiting: Option<String>,
     /// The commit that an operator last allowed, and who did.
@@ -29,6 +33,16 @@ pub struct PullRequestRecord {
     pub teardown: Option<Teardown>,
     /// Why the previews were last removed, if there has been no run since.
     pub removed: Option<RemovalCause>,
+}
+
+impl PullRequestRecord {
+    /// The number under which `towpath run` tries a trigger of pull requests on a working tree. No host uses it.
+    pub const WORKING_TREE: u64 = 0;
+
+    /// Returns whether the head should get its runs as soon as no teardown is in the way.
+    pub fn wants_runs(&self) -> bool {
+        self.is_open && self.awaiting.is_none() && !self.due.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +66,10 @@ pub struct Teardown {
     pub failures: u32,
     /// When the next teardown run may begin, after a failure.
     pub retry_at: Option<Timestamp>,
-    /// The lanes whose `teardown` steps have succeeded.
+    /// The lanes of teardown runs that have passed.
     pub done: BTreeSet<String>,
+    /// The operator who asked for the next teardown run.
+    pub requested_by: Option<String>,
+    /// Whether an operator has given up on the `teardown` steps.
+    pub skips_steps: bool,
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towpath_core::decide::create;
 use towpath_core::decide::votes::Voter;
-use towpath_core::record::{InventoryEntry, Scope};
+use towpath_core::record::{InventoryEntry, PullRequestRecord, Scope};
 use towpath_core::task::RunId;
 use towpath_core::time::Timestamp;
 
@@ -75,6 +75,9 @@ verbs! {
     RollBack("rollback") -> RolledBack { read_only: false, pipeline: |it| &it.pipeline }
     FreezeLanes("freeze") -> Freeze { read_only: false, pipeline: |it| &it.pipeline }
     UnfreezeLanes("unfreeze") -> UnfreezeResult { read_only: false, pipeline: |it| &it.pipeline }
+    ListPullRequests("pull_requests") -> Vec<PullRequestRecord> { read_only: true, pipeline: |it| &it.pipeline }
+    AllowCommit("allow") -> () { read_only: false, pipeline: |it| &it.pipeline }
+    TearDown("teardown") -> TeardownProgress { read_only: false, pipeline: |it| &it.pipeline }
     GetAudit("audit") -> AuditPage { read_only: true, pipeline: |it| &it.pipeline }
     ResumeRuns("resume") -> Vec<u64> { read_only: false, pipeline: |it| &it.pipeline }
 }
@@ -257,6 +260,42 @@ pub struct FreezeLanes {
 pub struct UnfreezeLanes {
     pub pipeline: String,
     pub request: UnfreezeRequest,
+}
+
+/// Lists one page of the pull requests that are open or have previews left, by number. An empty page is the last.
+#[derive(Serialize, Deserialize)]
+pub struct ListPullRequests {
+    pub pipeline: String,
+    pub after: Option<u64>,
+}
+
+/// Lets one commit of a fork's pull request run.
+#[derive(Serialize, Deserialize)]
+pub struct AllowCommit {
+    pub pipeline: String,
+    pub pull_request: u64,
+    pub revision: String,
+}
+
+/// Removes a pull request's previews now, or tries a failed teardown again.
+#[derive(Serialize, Deserialize)]
+pub struct TearDown {
+    pub pipeline: String,
+    pub pull_request: u64,
+    /// Whether to give up on the `teardown` steps, and only delete what the inventory holds.
+    pub skip_steps: bool,
+    /// Whether to only go on with a teardown that is under way.
+    pub only_continue: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TeardownProgress {
+    /// This run must end first. It is a teardown run, or one that is being cancelled.
+    WaitsFor(u64),
+    /// This teardown run failed, and the next try is not due yet.
+    Failed(Option<u64>),
+    Done,
 }
 
 /// Returns one page of the audit trail: who started, approved, overrode, froze and deployed what.

@@ -193,6 +193,11 @@ pub trait Host: Send + Sync {
         true
     }
 
+    /// Returns whether commands run apart from the person who started the engine. Only then may a fork's code run.
+    fn isolates_commands(&self) -> bool {
+        true
+    }
+
     /// Returns whether some process will handle the run's wake-ups. This is false once a local run's process has died.
     fn has_owner(&self, _run: &RunId) -> bool {
         true

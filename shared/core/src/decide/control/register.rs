@@ -36,6 +36,7 @@ pub fn register(tx: &mut Transaction, previous: &Previous, new: &Registration, b
     if previous.registration().is_none_or(|previous| previous.sources != new.sources) {
         // The rate limit that the old token or repository reached does not apply to the new one.
         source::end_pause(tx, FollowedRef::branch(name));
+        source::end_pause(tx, FollowedRef::other_triggers(name));
     }
     tx.put(&keys::registration(name), new);
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::approval::Caller;
 use crate::decide::context::RunContext;
 use crate::decide::create::{display_name, may_operate, missing_run};
+use crate::decide::pull_requests;
 use crate::decide::report;
 use crate::decide::{Refusal, Transaction, journal};
 use crate::plan::{Concurrency, LaneIx};
@@ -48,6 +49,7 @@ pub fn retry(
     tx.peek(&keys::run(id)).ok_or_else(|| missing_run(tx, id))?;
     let never_began = || Refusal::TooLate(format!("{id} could not start; repair the pipeline file and release again"));
     let mut run = RunContext::open(tx, id).ok_or_else(never_began)?;
+    pull_requests::check_may_retry(run.tx, &run.record)?;
     let start = run.start_command(None);
     if run.record.cancel.is_some() {
         return Err(Refusal::TooLate(format!("{id} was cancelled; `{start}` releases its commit again")));

@@ -1,6 +1,7 @@
 //! Keeps each lane's inventory up to date with what its steps' drivers report.
 
 use crate::decide::context::RunContext;
+use crate::plan::Environment;
 use crate::record::{InventoryEntry, StepRecord, keys};
 use crate::task::Resource;
 
@@ -15,7 +16,10 @@ impl RunContext<'_, '_> {
             let is_created = resource.is_created || earlier.as_ref().is_some_and(|earlier| earlier.resource.is_created);
             let (resource, since) =
                 (Resource { is_created, ..resource.clone() }, earlier.map_or(self.tx.now, |it| it.since));
-            self.tx.put(&id, &InventoryEntry { lane, step: step.id.clone(), resource, since });
+            let environment =
+                self.record.spec.scope.pull_request().and(self.plan.environment_of(self.lane_of(step.at)));
+            let environment = environment.map(|it| Environment { vars: Default::default(), ..it.clone() });
+            self.tx.put(&id, &InventoryEntry { lane, step: step.id.clone(), resource, since, environment });
         }
     }
 }

@@ -2,6 +2,7 @@
 //! record.
 
 use crate::decide::context::RunContext;
+use crate::decide::teardown;
 use crate::decide::{Transaction, journal, report};
 use crate::record::audit::{AuditAction, AuditEntry};
 use crate::record::{
@@ -234,6 +235,7 @@ impl RunContext<'_, '_> {
     fn end(&mut self) -> RunState {
         let me = self.number();
         self.tx.update(&keys::pipeline(&self.record.run.pipeline), |pipeline| _ = pipeline.active.remove(&me));
+        teardown::note_run_ended(self.tx, &self.record);
         let state = match self.record.ending {
             Ending { cancelled: true, .. } => return RunState::Cancelled,
             Ending { failed: true, .. } => RunState::Failed,

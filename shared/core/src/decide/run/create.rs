@@ -1,6 +1,7 @@
 //! Creating a run, and requesting its cancellation.
 
 use crate::approval::Caller;
+use crate::decide::pull_requests;
 use crate::decide::{Refusal, Transaction, journal, report};
 use crate::hint::SCOPE;
 use crate::record::audit::{AuditAction, AuditEntry};
@@ -69,6 +70,7 @@ pub fn create(tx: &mut Transaction, new: &NewRun) -> RunId {
     let entry = HistoryEntry::Run { state: record.state, message: record.message.clone() };
     journal::write_history(tx, &record, vec![entry]);
     announce(tx, &record, &new.only);
+    pull_requests::note_run(tx, &record);
     report::run_changed(tx, &record);
     run
 }
@@ -183,11 +185,15 @@ pub fn no_such_run(run: &RunId) -> Refusal {
 pub fn cancel(tx: &mut Transaction, run: &RunId, mode: CancelMode, caller: &Caller) -> Result<(), Refusal> {
     may_operate(tx, &run.pipeline, caller)?;
     active_run(tx, run)?;
-    let signal = RunSignal::Cancel { mode, by: display_name(caller) };
+    signal_cancel(tx, run, mode, display_name(caller));
+    Ok(())
+}
+
+pub(crate) fn signal_cancel(tx: &mut Transaction, run: &RunId, mode: CancelMode, by: String) {
+    let signal = RunSignal::Cancel { mode, by };
     let id = keys::signal(run, &signal);
     if !matches!(tx.peek(&id), Some(RunSignal::Cancel { mode: asked, .. }) if asked >= mode) {
         tx.put(&id, &signal);
     }
     tx.wake(Wake::Run { run: run.clone() }, tx.now);
-    Ok(())
 }

@@ -2,8 +2,8 @@
 
 use super::create::{self, NewRun};
 use crate::decide::{Transaction, journal};
-use crate::record::{Cursor, Fetching, FollowedRef, SourceOutage, keys};
-use crate::registration::short_revision;
+use crate::record::{Cursor, Fetching, FollowedRef, ReviewedFile, SourceOutage, keys};
+use crate::registration::{PUSH_TRIGGER, short_revision};
 use crate::source::{Settings, Source};
 use crate::task::{Fault, FaultKind};
 use crate::text::shorten;
@@ -81,13 +81,27 @@ pub fn begin_fetch(tx: &mut Transaction, followed: FollowedRef, revision: &str) 
     }
 }
 
-/// Creates the run for a new head, unless its archive has the same `digest` as the previous head's.
-pub fn push(tx: &mut Transaction, followed: FollowedRef, new: &NewRun, digest: Option<&str>) {
-    if digest.is_none() || digest != cursor(tx, followed).pushed_digest.as_deref() {
-        create::create(tx, new);
+/// A new head of the registered branch, or of a further source.
+pub struct Push {
+    pub revision: String,
+    /// The archive's digest, if the same content may have been released under another revision.
+    pub digest: Option<String>,
+    pub reviewed: Option<ReviewedFile>,
+    /// It is `None` if no stage runs for `push`.
+    pub run: Option<NewRun>,
+}
+
+/// Creates the run for a new head, unless its archive has the same digest as the previous head's and no further source
+/// has changed.
+pub fn push(tx: &mut Transaction, followed: FollowedRef, push: &Push) {
+    let before = cursor(tx, followed);
+    let is_repeat =
+        push.digest.is_some() && (&push.digest, &push.reviewed) == (&before.pushed_digest, &before.reviewed);
+    if let Some(run) = push.run.as_ref().filter(|_| !is_repeat) {
+        create::create(tx, run);
     }
-    let (pushed, pushed_digest) = (Some(new.spec.revision().to_owned()), digest.map(str::to_owned));
-    change_cursor(tx, followed, |cursor| *cursor = Cursor { pushed, pushed_digest, ..Cursor::default() });
+    let (pushed, pushed_digest, reviewed) = (Some(push.revision.clone()), push.digest.clone(), push.reviewed.clone());
+    change_cursor(tx, followed, |cursor| *cursor = Cursor { pushed, pushed_digest, reviewed, ..Cursor::default() });
 }
 
 /// Records that the source is readable but lacks the registered branch or object. That is normal before the first push,
@@ -113,7 +127,7 @@ pub fn note_unreadable(tx: &mut Transaction, followed: FollowedRef, fault: &Faul
     let mut outage = cursor.source_outage.unwrap_or(begun);
     let (error, lasted) = (shorten(&fault.message, 2_000), now - outage.since);
     if !outage.notified && (fault.needs_a_person() || lasted >= NOTIFY_AFTER) {
-        journal::notify_source_unreadable(tx, pipeline, &error);
+        journal::notify_source_unreadable(tx, pipeline, what_is_stopped(followed), &error);
         outage.notified = true;
     }
     outage.retry_at = matches!(fault.kind, FaultKind::Waiting(_))
@@ -125,8 +139,19 @@ pub fn note_unreadable(tx: &mut Transaction, followed: FollowedRef, fault: &Faul
     change_cursor(tx, followed, |cursor| (cursor.source_error, cursor.source_outage) = (Some(error), Some(outage)));
 }
 
-/// Returns the warning about the source that `status` shows, if there is one.
-pub fn warning(cursor: &Cursor) -> Option<String> {
+fn what_is_stopped(followed: FollowedRef) -> &'static str {
+    if followed.trigger == PUSH_TRIGGER { "pushes start no run" } else { "triggers other than `push` may start no run" }
+}
+
+/// Returns the warnings about the source that `status` shows.
+pub fn warnings(tx: &mut Transaction, pipeline: &str) -> Vec<String> {
+    let [branch, others] = [FollowedRef::branch(pipeline), FollowedRef::other_triggers(pipeline)];
+    let of_branch = cursor(tx, branch);
+    let of_others = of_branch.reviewed.as_ref().and_then(|_| warning(&cursor(tx, others), others));
+    warning(&of_branch, branch).into_iter().chain(of_others).collect()
+}
+
+fn warning(cursor: &Cursor, followed: FollowedRef) -> Option<String> {
     let Some(error) = &cursor.source_error else {
         return cursor.missing_head.as_ref().map(|head| format!("nothing is released until {head} exists"));
     };
@@ -135,5 +160,5 @@ pub fn warning(cursor: &Cursor) -> Option<String> {
         Some(SourceOutage { since, .. }) => format!(" (since {since})"),
         None => String::new(),
     };
-    Some(format!("pushes start no run, as the source cannot be read{when}: {error}"))
+    Some(format!("{}, as the source cannot be read{when}: {error}", what_is_stopped(followed)))
 }

@@ -1,51 +1,18 @@
-//! Handles operators' requests: start, retry, rollback and freeze.
+//! Handles operators' requests: retry, rollback and freeze.
 
 use std::collections::BTreeSet;
 
-use towpath_core::decide::create::{self, NewRun};
-use towpath_core::decide::rebuilds::{self, Selection};
 use towpath_core::decide::{Transaction, freezes, retry, rollback};
-use towpath_core::hint::SCOPE;
-use towpath_core::record::{RunOptions, Scope, is_within};
+use towpath_core::record::{Scope, is_within};
 use towpath_core::state::Cause;
 use towpath_core::task::RunId;
 
 use crate::api::request::Context;
 use crate::api::{
     ApiError, Freeze, FreezeLanes, PreviewRollback, Retried, RetryRequest, RetryRun, RollBack, RollbackPreview,
-    RolledBack, StartRun, UnfreezeLanes, UnfreezeResult,
+    RolledBack, UnfreezeLanes, UnfreezeResult,
 };
 use crate::{Engine, EngineError};
-
-impl StartRun {
-    pub(in crate::api) async fn handle(&self, cx: &Context) -> Result<u64, ApiError> {
-        let StartRun { pipeline, request } = self;
-        let unregistered =
-            || ApiError::NotFound(format!("{pipeline} has no source; attach one with `towpath register{SCOPE}`"));
-        let source = cx.engine.registration(pipeline).await?.ok_or_else(unregistered)?;
-        let reason = create::clean_reason(request.reason.as_deref());
-        if !request.overrides.is_empty() && reason.is_none() {
-            let why = "an override needs a reason, for the record; nothing was started";
-            return Err(ApiError::Refused(why.to_owned()));
-        }
-        let new = cx.engine.fetch_requested(&source.primary_source(), request, &cx.caller).await?;
-        let only = match &new.plan {
-            Ok(plan) if !request.only.is_empty() => {
-                let plan = cx.engine.plan(plan).await?;
-                let only =
-                    plan.only(&request.only).map_err(|why| ApiError::NotFound(format!("in that revision {why}")))?;
-                let (names, overrides) = (&request.only, &request.overrides);
-                let selection =
-                    Selection { pipeline: &source.pipeline, spec: &new.spec, plan: &plan, names, overrides };
-                cx.engine.session().apply(|tx| rebuilds::check_selection(tx, &selection)).await??;
-                Some(only)
-            }
-            _ => None,
-        };
-        let options = RunOptions { all: true, only, overrides: request.overrides.clone(), reason, ..new.options };
-        Ok(cx.engine.create(&NewRun { options, only: request.only.clone(), ..new }).await?.number)
-    }
-}
 
 impl RetryRun {
     pub(in crate::api) async fn handle(&self, cx: &Context) -> Result<Retried, ApiError> {

@@ -4,7 +4,8 @@
 
 mod approvals;
 mod audit;
-mod branch;
 mod control;
 mod overview;
+mod pull_requests;
 mod runs;
+mod start;

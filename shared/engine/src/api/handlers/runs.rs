@@ -99,7 +99,7 @@ impl GetStatus {
         let (pipeline, run) = (self.pipeline.as_str(), self.run);
         let record = cx.engine.pipeline_record(pipeline).await?;
         let newest = Some(record.default_scope().last_run).filter(|&run| run > 0).unwrap_or(record.last_run);
-        let mut warnings = Vec::from_iter(source::warning(&cx.engine.branch_cursor(pipeline).await?));
+        let mut warnings = cx.engine.session().apply(|tx| source::warnings(tx, pipeline)).await?;
         if run.is_none_or(|run| run == newest) {
             warnings.extend(cx.engine.undelivered(pipeline).await?);
             warnings.extend(cx.engine.undelivered_reports(pipeline).await?);

@@ -1,0 +1,136 @@
+//! Creates runs from revisions. `branch` follows the registered branch, `refs`, `schedules` and `pull_requests` follow
+//! the other triggers, and `fetch` turns a revision into a run for all of them.
+
+mod branch;
+mod fetch;
+mod pull_requests;
+mod refs;
+mod schedules;
+mod teardown;
+
+use towpath_core::decide::create::{self, NewRun};
+use towpath_core::decide::{Transaction, pull_requests::check_may_run, source as rules};
+use towpath_core::plan::{Graph, Plan};
+use towpath_core::record::{Cursor, FollowedRef, ReviewedFile, RunOptions, RunSpec, digest, encode_for, keys};
+use towpath_core::registration::Registration;
+use towpath_core::task::RunId;
+
+pub(crate) use self::fetch::RunRequest;
+use crate::api::ApiError;
+use crate::ports::Wake;
+use crate::{Engine, EngineError, Result};
+
+/// The input for a run whose files the caller has already archived, for example from a working tree.
+pub struct Release {
+    pub plan: Plan,
+    pub spec: RunSpec,
+    pub warnings: Vec<String>,
+    pub auto_approve: bool,
+    /// Whether every lane runs, so that none is skipped as unchanged.
+    pub all: bool,
+}
+
+/// What the triggers other than `push` are followed under.
+struct Poll<'a> {
+    registration: &'a Registration,
+    /// The head of the registered branch.
+    head: &'a str,
+    reviewed: &'a ReviewedFile,
+}
+
+/// How many refs, and how many pull requests, get runs in one poll. Another poll follows at once, so that a push never
+/// waits behind a long backlog.
+const STARTS_PER_POLL: usize = 10;
+
+impl Engine {
+    /// Stores the plan and creates its run.
+    pub async fn release(&self, release: Release) -> Result<RunId, ApiError> {
+        let Release { plan, spec, warnings, auto_approve, all } = release;
+        let pipeline = plan.name.clone();
+        let plan = self.add_source_digests(plan, &spec.archive().key).await.map_err(EngineError::from)?;
+        let plan = Ok(self.store_plan(plan).await?);
+        let (nonce, options) = (self.nonce(), RunOptions { all, ..RunOptions::default() });
+        self.create(&NewRun { pipeline, plan, spec, nonce, warnings, auto_approve, options, only: Vec::new() }).await
+    }
+
+    /// Records that the pipeline's file was released under another pipeline name. No lane then counts as unchanged
+    /// until it has run again.
+    pub async fn note_absence(&self, pipeline: &str) -> Result<()> {
+        let id = keys::pipeline(pipeline);
+        let note = |tx: &mut Transaction| {
+            if let Some(mut record) = tx.peek(&id) {
+                record.lanes.note_absence(record.last_run + 1);
+                tx.put(&id, &record);
+            }
+        };
+        self.request_session().apply(note).await
+    }
+
+    /// Returns how far the pipeline's registered branch has been followed.
+    pub async fn branch_cursor(&self, pipeline: &str) -> Result<Cursor> {
+        self.session().apply(|tx| rules::cursor(tx, FollowedRef::branch(pipeline))).await
+    }
+
+    /// Creates a run that a person asked for.
+    pub(crate) async fn create(&self, new: &NewRun) -> Result<RunId, ApiError> {
+        let rule = |tx: &mut Transaction| {
+            let number = new.spec.scope.pull_request();
+            number.map_or(Ok(()), |number| check_may_run(tx, &new.pipeline, number, new.spec.revision()))?;
+            Ok::<_, towpath_core::decide::Refusal>(create::create(tx, new))
+        };
+        Ok(self.request_session().apply(rule).await??)
+    }
+
+    /// Creates the runs that the pipeline's triggers ask for. The branch comes first, because its pipeline file says
+    /// what the other triggers are, and so that they never delay a push.
+    pub(crate) async fn follow_source(&self, pipeline: &str) -> Result<()> {
+        let Some(registration) = self.registration(pipeline).await? else { return Ok(()) };
+        let cursor = self.follow_branch(&registration).await?;
+        let (Some(head), Some(reviewed)) = (&cursor.pushed, &cursor.reviewed) else { return Ok(()) };
+        // Previews expire, and teardowns go on, even while the host cannot be read.
+        let known = self.wake_due_teardowns(pipeline).await?;
+        let followed = FollowedRef::other_triggers(pipeline);
+        let own = self.session().apply(|tx| rules::cursor(tx, followed)).await?;
+        if cursor.source_error.is_some() || rules::is_paused(&own, self.now()) {
+            return Ok(());
+        }
+        let poll = Poll { registration: &registration, head, reviewed };
+        // Each kind of trigger is followed even if another fails.
+        let schedules = self.follow_schedules(&poll).await;
+        let refs = self.follow_refs(&poll).await;
+        match schedules.and(refs).and(self.follow_pull_requests(&poll, known).await) {
+            Ok(()) if own.source_error.is_none() => Ok(()),
+            Ok(()) => self.session().apply(|tx| rules::note_readable(tx, followed, None)).await,
+            Err(error) => self.note_unreadable(&registration, followed, error).await,
+        }
+    }
+
+    /// Records a fault of the source, which also schedules the next try. Any other error is returned.
+    async fn note_unreadable(
+        &self,
+        registration: &Registration,
+        followed: FollowedRef<'_>,
+        error: EngineError,
+    ) -> Result<()> {
+        let EngineError::Port(fault) = error else { return Err(error) };
+        tracing::warn!(error = fault.message, "the source cannot be read");
+        let asked = self.ports.sources.retry_at(&registration.primary_source());
+        self.session().apply(|tx| rules::note_unreadable(tx, followed, &fault, asked)).await
+    }
+
+    async fn poll_again(&self, pipeline: &str) -> Result<()> {
+        self.wake_now([Wake::Source { pipeline: pipeline.to_owned() }]).await
+    }
+
+    async fn store_plan(&self, plan: Plan) -> Result<String> {
+        let body = encode_for(&self.nonce(), &plan);
+        let digest = digest(&body);
+        self.ports.blobs.put(&keys::plan_blob(&digest), body.into_bytes()).await?;
+        self.plans.keep(&digest, Graph::new(plan));
+        Ok(digest)
+    }
+
+    fn nonce(&self) -> String {
+        format!("{:032x}", self.ports.host.random())
+    }
+}
