@@ -56,7 +56,7 @@ fn subject_of(wake: &Wake) -> Wake {
 fn run_of(wake: &Wake) -> Option<&RunId> {
     match wake {
         Wake::Run { run } | Wake::Step { run, .. } => Some(run),
-        Wake::Source { .. } | Wake::Report { .. } => None,
+        Wake::Source { .. } | Wake::Teardown { .. } | Wake::Report { .. } => None,
     }
 }
 
@@ -81,7 +81,9 @@ impl Scheduler {
     fn is_ours(&self, wake: &Wake) -> bool {
         match wake {
             Wake::Run { run } | Wake::Step { run, .. } => self.host.owns(run),
-            Wake::Source { pipeline } | Wake::Report { pipeline } => self.host.serving() == Some(pipeline),
+            Wake::Source { pipeline } | Wake::Teardown { pipeline, .. } | Wake::Report { pipeline } => {
+                self.host.serving() == Some(pipeline)
+            }
         }
     }
 
