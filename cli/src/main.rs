@@ -16,6 +16,7 @@ mod pipeline_file;
 mod progress;
 mod project;
 mod renaming;
+mod run_filter;
 mod signals;
 mod source_option;
 mod state_choice;

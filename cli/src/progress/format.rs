@@ -13,6 +13,7 @@ use crate::output::{clean, one_line};
 
 const SUBJECT_WIDTH: usize = 50;
 const WARNINGS_SHOWN: usize = 20;
+const PREVIEWS_SHOWN: usize = 20;
 
 pub fn revision(run: &RunSummary) -> String {
     one_line(&marked_revision(&run.revision))
@@ -22,7 +23,8 @@ pub fn revision(run: &RunSummary) -> String {
 pub fn title(run: &RunSummary) -> String {
     let about = format!("{} {}", revision(run), truncate_str(&one_line(&run.subject), SUBJECT_WIDTH, "..."));
     let back = run.rollback_to.map(|to| format!("rollback to run {to}: ")).unwrap_or_default();
-    format!("{} run {} ({back}{})", one_line(&run.pipeline), run.run, about.trim_end())
+    let origin = run.origin().map(|origin| format!("{origin}: ")).unwrap_or_default();
+    format!("{} run {} ({back}{origin}{})", one_line(&run.pipeline), run.run, about.trim_end())
 }
 
 /// Returns notes on what is unusual about a run: its overrides, reason, retries and rollbacks.
@@ -69,7 +71,20 @@ pub fn headline(status: &Status) -> String {
     if !run.message.is_empty() {
         text += &format!("\n{}", indented(&run.message, "  "));
     }
-    notes(run).iter().fold(text, |text, note| format!("{text}\n  {note}"))
+    let inputs = status.inputs.iter().map(|(name, value)| one_line(&format!("input {name}: {value}")));
+    let sources = status.further_sources().map(|(name, revision)| one_line(&format!("source {name}: {revision}")));
+    notes(run).into_iter().chain(inputs).chain(sources).fold(text, |text, note| format!("{text}\n  {note}"))
+}
+
+/// Returns a line for each lane's address. Only the first few are returned unless `all` is set.
+pub fn previews(status: &Status, all: bool) -> Vec<String> {
+    let shown = status.previews.iter().take(if all { usize::MAX } else { PREVIEWS_SHOWN });
+    let mut lines: Vec<_> = shown.map(|it| one_line(&format!("{} is at {}", it.lane, it.url))).collect();
+    if lines.len() < status.previews.len() {
+        let all = format!("status {} --all", status.summary.run);
+        lines.push(format!("there are more addresses; `{}` lists them", status.command(&all)));
+    }
+    lines
 }
 
 /// Returns a step's state, such as `failed: CommandFailed after 2s (attempt 2)`.

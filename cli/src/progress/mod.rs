@@ -236,6 +236,7 @@ impl<'a> Progress<'a> {
             lines.extend(live_view::draw(status, screen.rows(), System.now(), screen.colour).into_iter().skip(1));
         }
         lines.push(format::headline(status));
+        lines.extend(format::previews(status, false).iter().map(|preview| format!("  {preview}")));
         let failed: Vec<_> = status.steps.iter().filter(|step| matches!(step.state, StepState::Failed(_))).collect();
         if !failed.is_empty() {
             lines.push(format!("  failed: {}", format::some_of(failed.iter().map(|step| step.id.as_str()))));

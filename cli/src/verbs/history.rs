@@ -10,6 +10,7 @@ use crate::connect::connect_if_any;
 use crate::error::CliError;
 use crate::local::DriveArgs;
 use crate::output::{self, one_line, out, say};
+use crate::run_filter::FilterArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,13 +25,16 @@ pub struct Args {
     /// Only what concerns this AWS account
     #[arg(long, value_name = "ID", value_parser = AuditQuery::parse_account)]
     account: Option<String>,
+
+    #[command(flatten)]
+    filter: FilterArgs,
 }
 
-pub async fn execute(global: &Global, Args { since, until, account }: Args) -> Result<(), CliError> {
+pub async fn execute(global: &Global, Args { since, until, account, filter }: Args) -> Result<(), CliError> {
     if let Some((since, until)) = since.zip(until).filter(|(since, until)| since > until) {
         return Err(CliError::usage(format!("--since ({since}) is after --until ({until})")));
     }
-    let mut query = AuditQuery { since, until, account, ..AuditQuery::default() };
+    let mut query = AuditQuery { since, until, account, runs: filter.into(), ..AuditQuery::default() };
     let mut entries = Vec::new();
     if let Some(connection) = connect_if_any(global, &DriveArgs::default()).await? {
         loop {

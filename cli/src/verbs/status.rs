@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use towpath_core::hint::SCOPE;
 use towpath_core::state::StepState;
 use towpath_core::status::{NextAction, Status, StepStatus};
+use towpath_engine::api::{ApiError, RunFilter};
 use towpath_engine::ports::{Host, System};
 
 use crate::Global;
@@ -12,13 +14,15 @@ use crate::error::CliError;
 use crate::output::{self, one_line, out};
 use crate::progress::screen::Screen;
 use crate::progress::{format, live_view};
+use crate::run_filter::FilterArgs;
 
 /// In a run with more steps than this, the steps that need no attention are only counted.
 const SHORT_RUN: usize = 60;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The run's number [default: the newest]
+    /// The run's number [default: the newest that is not a pull request's]
+    #[arg(conflicts_with_all = ["trigger", "pull_request"])]
     run: Option<u64>,
 
     /// List every step and warning, also in a large run
@@ -28,11 +32,16 @@ pub struct Args {
     /// Follow the run until it ends, and exit as it did
     #[arg(long)]
     watch: bool,
+
+    #[command(flatten)]
+    filter: FilterArgs,
 }
 
 pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     let connection = connect(global).await?;
-    let status = connection.api.status(&connection.pipeline, args.run).await?;
+    let filter = RunFilter::from(args.filter);
+    let run = if filter.is_empty() { args.run } else { Some(newest(&connection, &filter).await?) };
+    let status = connection.api.status(&connection.pipeline, run).await?;
     let status = if args.watch { watch(global, &connection, status).await? } else { status };
     match (global.json, args.watch) {
         (true, true) => {}
@@ -40,6 +49,17 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
         (false, _) => print(global, &connection, &status, args.all),
     }
     if args.watch { crate::drive::exit_result(&[status]) } else { Ok(()) }
+}
+
+async fn newest(connection: &Connection, filter: &RunFilter) -> Result<u64, ApiError> {
+    let pipeline = &connection.pipeline;
+    connection.api.find_runs(pipeline, filter, None, 1).await?.first().map(|run| run.run).ok_or_else(|| {
+        let trigger = filter.trigger.as_ref().map(|name| format!(" of the trigger {name}")).unwrap_or_default();
+        let pull_request = filter.pull_request.map(|number| format!(" for pull request {number}")).unwrap_or_default();
+        ApiError::NotFound(format!(
+            "{pipeline} has no run{trigger}{pull_request}; `towpath runs{SCOPE}` lists its runs"
+        ))
+    })
 }
 
 /// Shows the run until it ends. With `--json`, it prints one line for each changed status, including the last.
@@ -81,6 +101,7 @@ fn print(global: &Global, connection: &Connection, status: &Status, all: bool) {
     out!("{}\n", console::style(one_line(&status.headline)).bold());
     out!("{}", format::headline(status));
     print_steps(status, all || status.steps.len() <= SHORT_RUN);
+    format::previews(status, all).iter().for_each(|preview| out!("{preview}"));
     format::warnings(status, all).iter().for_each(|warning| out!("{warning}"));
     print_advice(global, connection, status);
 }

@@ -73,6 +73,7 @@ impl Links for GuardLinks {
         let first = subject.revisions.first().cloned().unwrap_or_default();
         Ok(LinkPage {
             run: RunId { pipeline: subject.pipeline, number: subject.run },
+            trigger: None,
             commit: Commit {
                 revision: first.revision,
                 subject: first.subject,

@@ -8,7 +8,7 @@ use std::task::Poll;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use towpath_core::forge::PullRequest;
+use towpath_core::forge::{Comment, CommitStatus, PullRequest};
 use towpath_core::registration::{Commit, PRIMARY_SOURCE};
 use towpath_core::source::Source;
 use towpath_core::state::ErrorReason;
@@ -100,6 +100,7 @@ pub struct State {
     pub source_retry_at: Option<Timestamp>,
     /// How often the source was asked for its head.
     pub source_polls: usize,
+    pub reports: super::reports::Reports,
     pub messages: Vec<Message>,
     pub events: Vec<Event>,
     /// Whether events go through the outbox, as on AWS, and can meet the faults of any other call.
@@ -349,6 +350,14 @@ impl Sources for Fakes {
     async fn pull_request(&self, _: &Source, number: u64) -> Result<Option<PullRequest>, Fault> {
         self.state().trigger_polls += 1;
         self.call(|state| Ok(state.pulls.get(&number).cloned())).await
+    }
+
+    async fn set_status(&self, _: &Source, status: &CommitStatus) -> Result<(), Fault> {
+        self.record_status(status).await
+    }
+
+    async fn put_comment(&self, _: &Source, comment: &Comment) -> Result<Option<String>, Fault> {
+        self.record_comment(comment).await
     }
 
     fn retry_at(&self, _: &Source) -> Option<Timestamp> {

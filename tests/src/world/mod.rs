@@ -5,6 +5,7 @@ mod control;
 pub mod fakes;
 pub mod memory;
 mod partitions;
+pub mod reports;
 mod repository;
 pub mod service;
 mod stalls;

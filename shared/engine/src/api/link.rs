@@ -28,6 +28,9 @@ pub trait Links: Send + Sync {
 pub struct LinkPage {
     pub run: RunId,
     pub commit: Commit,
+    /// What the run is for, in words, unless that is the registered branch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<String>,
     pub stage: String,
     pub approver: String,
     pub state: LinkState,

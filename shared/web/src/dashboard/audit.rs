@@ -11,6 +11,7 @@ use towpath_engine::api::{AuditEntry, AuditQuery, GetAudit};
 use towpath_engine::ports::{Host, System};
 
 use super::components::{pager, revision, run_address, segment, table};
+use super::filter::{Field, form, given, query_string, run_fields, run_filter};
 use super::layout::Layout;
 use super::{Page, Site};
 
@@ -24,46 +25,37 @@ pub struct Filter {
     since: String,
     until: String,
     account: String,
+    trigger: String,
+    pull_request: String,
     cursor: Option<String>,
 }
 
 impl Filter {
     fn query(&self) -> Result<AuditQuery, String> {
-        let given = |text: &String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         Ok(AuditQuery {
-            since: given(&self.since).map(|text| Timestamp::start_of(&text, System.now())).transpose()?,
-            until: given(&self.until).map(|text| Timestamp::end_of(&text, System.now())).transpose()?,
-            account: given(&self.account).map(|text| AuditQuery::parse_account(&text)).transpose()?,
+            since: given(&self.since).map(|text| Timestamp::start_of(text, System.now())).transpose()?,
+            until: given(&self.until).map(|text| Timestamp::end_of(text, System.now())).transpose()?,
+            account: given(&self.account).map(AuditQuery::parse_account).transpose()?,
+            runs: run_filter(&self.trigger, &self.pull_request)?,
             newest_first: true,
             cursor: self.cursor.clone(),
         })
     }
 
-    /// Returns the name, label, placeholder and value of each form field.
-    fn fields(&self) -> [[&str; 4]; 3] {
-        [
+    fn fields(&self) -> Vec<Field<'_>> {
+        let own = [
             ["since", "Since", "90d, or a date", &self.since],
             ["until", "Until", "YYYY-MM-DD", &self.until],
             ["account", "Account", "12 digits", &self.account],
-        ]
-    }
-
-    fn form(&self) -> Markup {
-        html! {
-            form.filter {
-                @for [name, label, example, value] in self.fields() {
-                    label.field { (label) input type="text" name=(name) value=(value) placeholder=(example); }
-                }
-                button.button { "Show" }
-            }
-        }
+        ];
+        own.into_iter().chain(run_fields(&self.trigger, &self.pull_request)).collect()
     }
 }
 
 pub async fn page(State(site): State<Arc<Site>>, Path(pipeline): Path<String>, Query(filter): Query<Filter>) -> Page {
     let title = format!("Audit trail of {pipeline}");
     let layout = Layout { pipeline: Some(pipeline.as_str()), tab: Some("/audit"), ..Layout::new(&title, None) };
-    let heading = html! { h1 { "Audit trail" } (filter.form()) };
+    let heading = html! { h1 { "Audit trail" } (form(&filter.fields())) };
     let mut query = match filter.query() {
         Ok(query) => query,
         Err(why) => {
@@ -80,8 +72,7 @@ pub async fn page(State(site): State<Arc<Site>>, Path(pipeline): Path<String>, Q
             break;
         }
     }
-    let same =
-        format!("?{}", filter.fields().map(|[name, _, _, value]| format!("{name}={}", segment(value))).join("&"));
+    let same = query_string(&filter.fields());
     let older = query.cursor.map(|cursor| format!("{same}&cursor={}", segment(&cursor)));
     Ok(layout.render(html! {
         (heading)

@@ -113,11 +113,16 @@ pub fn table(columns: &[&str], rows: Markup) -> Markup {
     html! { div.sheet { table.stacks { thead { tr { (headings) } } tbody { (rows) } } } }
 }
 
-/// Renders how a run differs from an ordinary release, such as its overrides and retries. Each part follows a dot.
+/// Renders how a run differs from an ordinary release, such as its trigger and retries. Each part follows a dot.
 pub fn run_notes(run: &RunSummary) -> Markup {
     let link = |number: u64| html! { a href=(run_address(&run.pipeline, number)) { "run " (number) } };
     let overrides: Vec<_> = run.overrides.iter().map(ToString::to_string).collect();
+    let runs_like_it = || match run.pull_request {
+        Some(number) => format!("{}/runs?pull_request={number}", pipeline_address(&run.pipeline)),
+        None => format!("{}/runs?trigger={}", pipeline_address(&run.pipeline), segment(&run.trigger)),
+    };
     html! {
+        @if let Some(origin) = run.origin() { " · " a href=(runs_like_it()) { bdi { (origin) } } }
         @if let Some(to) = run.rollback_to { " · back to " (link(to)) }
         @if !overrides.is_empty() { " · " strong.risk { "overrides " (overrides.join(", ")) } }
         @if let Some(reason) = &run.reason { " · " bdi { (reason) } }

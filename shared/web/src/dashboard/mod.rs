@@ -5,6 +5,7 @@ mod actions;
 mod audit;
 mod auth;
 mod components;
+mod filter;
 mod freezes;
 mod graph;
 mod history;

@@ -14,10 +14,11 @@ use towpath_engine::api::{
 
 use super::components::{ago, commit, icon, lane_id, pipeline_address, revision, run_address};
 use super::layout::Layout;
-use super::pipelines::{run_line, source_error};
+use super::pipelines::{no_releases, run_line, source_error};
 use super::{Page, Site, freezes, rollback, run};
 
 const OPEN_RUNS_SHOWN: usize = 3;
+const OPEN_RUNS_READ: usize = 20;
 /// The most runs for which the missing commits are listed.
 const RUNS_COMPARED: usize = 20;
 const CHANGES_KEPT: usize = 500;
@@ -35,12 +36,17 @@ pub async fn page(State(site): State<Arc<Site>>, Path(pipeline): Path<String>) -
     let overview = site.api.call(GetOverview { pipeline: pipeline.clone() }).await?;
     let summary = site.api.call(ListPipelines {}).await?.into_iter().find(|summary| summary.pipeline == pipeline);
     let mut numbers = summary.as_ref().map(|summary| summary.active_runs.clone()).unwrap_or_default();
-    numbers.extend(summary.as_ref().map(|summary| summary.last_run).filter(|&last| last > 0));
-    numbers.sort_unstable();
-    numbers.dedup();
+    let last_release = summary.as_ref().map_or(0, |summary| summary.last_release);
+    // Pull requests have lanes of their own, so their runs are left out.
+    numbers.retain(|&number| number < last_release);
+    numbers.extend((last_release > 0).then_some(last_release));
     let mut statuses = Vec::new();
-    for &number in numbers.iter().rev().take(OPEN_RUNS_SHOWN) {
-        statuses.push(site.api.status(&pipeline, Some(number)).await?);
+    for &number in numbers.iter().rev().take(OPEN_RUNS_READ) {
+        let status = site.api.status(&pipeline, Some(number)).await?;
+        statuses.extend(status.summary.pull_request.is_none().then_some(status));
+        if statuses.len() == OPEN_RUNS_SHOWN {
+            break;
+        }
     }
     let map =
         OverviewPage { pipeline: &pipeline, changes: site.changes_since(&overview.runs).await?, overview: &overview };
@@ -55,7 +61,7 @@ pub async fn page(State(site): State<Arc<Site>>, Path(pipeline): Path<String>) -
         div {
             (freezes::banners(&pipeline, &overview.freezes))
             @if let Some(summary) = &summary { (source_error(summary)) }
-            @if statuses.is_empty() { p.faint { "No runs yet." } }
+            @if statuses.is_empty() { p.faint { (no_releases(summary.as_ref().map_or(0, |it| it.last_run))) } }
             @for status in &statuses {
                 (run_line(&status.summary))
                 @if !status.summary.state.worked() { (run::headline(status)) }

@@ -15,6 +15,8 @@ use super::layout::Layout;
 use super::{RunRequest, freezes};
 
 const WARNINGS: usize = 200;
+/// With more facts than this, their list is folded.
+const OPEN_FACTS: usize = 8;
 const TABS: [(&str, &str); 3] = [("", "Graph"), ("/timeline", "Timeline"), ("/history", "History")];
 
 /// Renders a run's page around `content`. `tab` is the path of the current tab, relative to the run's URL.
@@ -30,7 +32,7 @@ pub fn page(visit: &RunRequest, status: &Status, tab: Option<&str>, content: Mar
                 h1 { "Run " (run.run) " " (run_badge(run.state)) }
                 p { (revision(&run.revision)) " " bdi { (run.subject) } }
                 p.faint {
-                    (run.cause) " · started " (ago(run.started)) " · " (length(end_of(run) - run.started))
+                    (run.cause.to_string().replace('_', " ")) " · started " (ago(run.started)) " · " (length(end_of(run) - run.started))
                     @if run.restarts > 0 { " · " (counted(run.restarts as usize, "restart")) }
                     (run_notes(run))
                 }
@@ -43,7 +45,7 @@ pub fn page(visit: &RunRequest, status: &Status, tab: Option<&str>, content: Mar
             }
         }
         (headline(status))
-        div { (notes(status)) }
+        div { (facts(status)) (notes(status)) }
         div.toolbar {
             nav.tabs aria-label="Run" {
                 @for (path, name) in TABS {
@@ -71,6 +73,29 @@ pub fn headline(status: &Status) -> Markup {
                 }
             }
         }
+    }
+}
+
+/// Renders the addresses of the run's lanes, its inputs and its further sources.
+fn facts(status: &Status) -> Markup {
+    let count = status.previews.len() + status.inputs.len() + status.further_sources().count();
+    let list = html! {
+        ul.rows {
+            @for preview in &status.previews {
+                li {
+                    strong { (preview.lane) } " is at "
+                    @match preview.link() {
+                        Some(link) => a href=(link) rel="noreferrer" { (link) },
+                        None => code { (preview.url) },
+                    }
+                }
+            }
+            @for (name, value) in &status.inputs { li { "Input " strong { (name) } ": " code { bdi { (value) } } } }
+            @for (name, id) in status.further_sources() { li { "Source " strong { (name) } ": " code { (id) } } }
+        }
+    };
+    html! {
+        @if count > OPEN_FACTS { details { summary { "Addresses, inputs and sources" } (list) } } @else if count > 0 { (list) }
     }
 }
 

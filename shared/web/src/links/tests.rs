@@ -92,6 +92,7 @@ fn serve(lanes: usize, edit: impl FnOnce(&mut LinkPage)) -> (Router, Arc<OneLink
     let mut page = LinkPage {
         run: RunId { pipeline: "shop".into(), number: 42 },
         commit: commit("Round prices half up"),
+        trigger: None,
         stage: "prod".into(),
         approver: "a@example.com".into(),
         state: LinkState::Open,

@@ -94,7 +94,7 @@ fn framed(status: StatusCode, page: &LinkPage, run_page: Option<&str>, heading: 
     let content = html! {
         @if let Some(address) = run_page { nav { a href=(address) { "← Back to the run" } } }
         header {
-            p.faint { strong { (page.run) } " · stage " (page.stage) }
+            p.faint { strong { (page.run) } " · stage " (page.stage) @if let Some(trigger) = &page.trigger { " · " bdi { (trigger) } } }
             h1 { (heading) }
             p {
                 code title=(page.commit.revision) { (revision) } " " bdi { (page.commit.subject) }

@@ -148,7 +148,8 @@ impl Engine {
             overrides: record.options.overrides.clone(),
             is_off_head: record.options.is_off_head,
         };
-        Ok(LinkPage { run: run.clone(), commit: record.spec.commit().clone(), stage, approver, state, lanes, origin })
+        let (commit, trigger) = (record.spec.commit().clone(), crate::api::RunSummary::new(&record, true).origin());
+        Ok(LinkPage { run: run.clone(), commit, trigger, stage, approver, state, lanes, origin })
     }
 
     pub(in crate::api) async fn cast_in_stage(
