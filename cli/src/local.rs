@@ -81,10 +81,14 @@ pub fn registration(global: &Global, project: &Project, branch: &str) -> Result<
     let advice = format!("this needs a git repository, as it releases commits; `towpath run{SCOPE}` does not");
     let found = Git::at(&project.root).top_and_prefix();
     let (repository, folder) = found.map_err(|fault| CliError::usage(format!("{advice} ({fault})")))?;
+    registration_of(global, project, SourceSpec::Git(LocalGit { repository, branch: branch.to_owned(), folder }))
+}
+
+/// Builds the registration of the project's pipeline with any source.
+pub fn registration_of(global: &Global, project: &Project, source: SourceSpec) -> Result<Registration, CliError> {
     // Each run reads the file from its own commit, so only the name is needed from the working tree's copy.
     let pipeline = pipeline_file::require_name(project)?;
     expect_pipeline(global, project, &pipeline)?;
-    let source = SourceSpec::Git(LocalGit { repository, branch: branch.to_owned(), folder });
     Ok(Registration::new(pipeline, source, project.file_in_source()?))
 }
 

@@ -8,6 +8,7 @@ mod blocked;
 mod crashes;
 mod doctor;
 mod frozen;
+mod github;
 mod granted;
 mod guard;
 mod import;

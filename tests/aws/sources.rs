@@ -127,6 +127,12 @@ fn a_webhook_needs_its_signature_and_is_only_a_hint() {
 
     let revision = pipeline.push_with_file(files(10));
     assert_eq!([deliver("hush"), deliver("hush")], [202, 202]);
+    for (event, status) in [("push", 202), ("delete", 202), ("pull_request", 202), ("ping", 200), ("status", 200)] {
+        for example in rig::webhook_examples(event) {
+            let delivery = json!({"url": url, "secret": "hush", "event": event, "body": example.to_string()});
+            assert_eq!(rig::control("webhook", delivery), status, "{event}");
+        }
+    }
     assert_eq!(pipeline.wait_for_run(1, "succeeded")["revision"], revision);
     assert_eq!(pipeline.runs().len(), 1);
 }

@@ -6,6 +6,7 @@ tools=${TOWPATH_RIG_TOOLS:-$root/.rig/tools}
 # shellcheck disable=SC2034 # read by the scripts that source this
 built=${CARGO_TARGET_DIR:-$root/target}/debug
 simulator=@cloud-copilot/iam-simulate@0.1.173
+github_tools=(@octokit/openapi@24.0.0 @octokit/webhooks-examples@7.6.1 jose@6.3.1)
 gitea=gitea=1.25.5
 
 fail() {
@@ -46,6 +47,19 @@ install_tools() {
         "$tools/bin/pip" install --quiet --disable-pip-version-check -r "$root/tests/rig/requirements.txt"
         npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$tools/node" "$simulator"
         echo "$pins" >"$tools/pins"
+    ) 9>"$tools/lock" >&2
+}
+
+# Installs GitHub's description of its API, its examples of webhooks, and a library that verifies JWTs.
+install_github_tools() {
+    local folder=$tools/github
+    (
+        flock 9
+        [[ -f $folder/pins && $(<"$folder/pins") == "${github_tools[*]}" ]] && exit
+        npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" "${github_tools[@]}"
+        # The descriptions of GitHub's other products take 400 MB.
+        find "$folder/node_modules/@octokit/openapi/generated" -type f ! -name api.github.com.json -delete
+        echo "${github_tools[*]}" >"$folder/pins"
     ) 9>"$tools/lock" >&2
 }
 

@@ -58,7 +58,7 @@ fn selected_environments<'a>(plan: &'a Plan, globs: &[String]) -> Result<BTreeSe
 
 /// Returns what reading the source takes, as far as the options describe it.
 fn source_needs(args: Args) -> Result<Vec<Need>, String> {
-    let of_source = args.source.0.map(|settings| settings.parse()).transpose()?.map(|source| sources::needs(&source));
+    let of_source = args.source.0.map(crate::source_option::primary).transpose()?.map(|source| sources::needs(&source));
     Ok(of_source.into_iter().chain(args.token_secret.map(|name| sources::token_needs(&name))).flatten().collect())
 }
 

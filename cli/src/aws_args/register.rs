@@ -14,13 +14,21 @@ pub struct Args {
     #[arg(long)]
     pub branch: Option<String>,
 
-    /// The Secrets Manager secret that holds the source's access token, or `none`
+    /// The Secrets Manager secret that holds the source's access token or a GitHub App's key, or `none`
     #[arg(long, value_name = "NAME")]
     pub token_secret: Option<String>,
 
     /// The secret that signs the source's webhook deliveries, named towpath/webhook/..., or `none`
     #[arg(long, value_name = "NAME")]
     pub webhook_secret: Option<String>,
+
+    /// Add a repository that the source's credentials may be sent to, such as a submodule's. It may end in *
+    #[arg(long, value_name = "URL")]
+    pub repository: Vec<String>,
+
+    /// Remove a repository from those
+    #[arg(long, value_name = "URL")]
+    pub remove_repository: Vec<String>,
 
     /// The pipeline's role, named towpath-pipeline-... [default: one is made from the pipeline file]
     #[arg(long, value_name = "ARN")]

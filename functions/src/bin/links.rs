@@ -8,12 +8,11 @@ use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::post;
-use towpath_aws::SdkConfig;
 use towpath_aws::guard::GuardFunction;
 use towpath_aws::jobs::{self, endpoint};
-use towpath_aws::sources::WEBHOOKS;
-use towpath_aws::sources::webhook::{Receiver, Webhook};
+use towpath_aws::{SdkConfig, secrets};
 use towpath_engine::Engine;
+use towpath_forge::webhook::{PAYLOAD_BYTES, Receiver, WEBHOOKS, Webhook};
 use towpath_functions::{Error, Function, wake_source};
 use towpath_guard::{GuardLinks, Ledgers};
 use towpath_web::links;
@@ -28,8 +27,8 @@ async fn main() -> Result<(), Error> {
         others: engine.links(),
     }));
     let pages = pages.merge(jobs_router(engine.clone()));
-    let webhooks = WEBHOOKS.map(|webhook| webhook_router(webhook, engine.clone(), function.config.clone()));
-    lambda_http::run(webhooks.into_iter().fold(pages, Router::merge)).await
+    let webhooks = WEBHOOKS.iter().map(|webhook| webhook_router(webhook, engine.clone(), function.config.clone()));
+    lambda_http::run(webhooks.fold(pages, Router::merge)).await
 }
 
 /// Serves job results, with and without a trailing slash, because some SDKs add one to an endpoint's path.
@@ -49,9 +48,12 @@ async fn about_a_job(State(engine): State<Engine>, headers: HeaderMap, body: Byt
 fn webhook_router(webhook: &'static Webhook, engine: Engine, config: SdkConfig) -> Router {
     let receiver = Arc::new(Receiver::new(webhook));
     let deliver = move |Path(pipeline): Path<String>, headers: HeaderMap, body: Bytes| async move {
-        let (secret, wake) = (webhook.secret(&engine, &config, &pipeline), wake_source(&engine, &pipeline));
-        receiver.receive(&pipeline, &headers, &body, secret, wake).await
+        let secret = async {
+            let Some(name) = webhook.secret_name(&engine, &pipeline).await? else { return Ok(None) };
+            secrets::read(&config, &name).await.map(Some)
+        };
+        receiver.receive(&pipeline, &headers, &body, secret, wake_source(&engine, &pipeline)).await
     };
-    let route = post(deliver).layer(DefaultBodyLimit::max(webhook.payload_bytes));
-    Router::new().route(&format!("/{}/{{pipeline}}", webhook.provider.id), route)
+    let route = post(deliver).layer(DefaultBodyLimit::max(PAYLOAD_BYTES));
+    Router::new().route(&webhook.path("{pipeline}"), route)
 }

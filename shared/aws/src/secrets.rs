@@ -25,6 +25,8 @@ pub async fn read(config: &SdkConfig, name: &str) -> Result<String, Fault> {
 fn value_of(stored: &str) -> Option<String> {
     let value = match serde_json::from_str::<HashMap<String, String>>(stored) {
         Ok(pairs) if pairs.len() == 1 => pairs.into_values().next()?,
+        // A GitHub App's id and key are read together.
+        Ok(pairs) if pairs.contains_key("private_key") => stored.to_owned(),
         Ok(_) => return None,
         Err(_) => stored.to_owned(),
     };
@@ -40,6 +42,8 @@ mod tests {
         for stored in ["abc", "abc\r\n", r#"{"token": "abc"}"#] {
             assert_eq!(value_of(stored).as_deref(), Some("abc"));
         }
+        let app = r#"{"app_id": "1", "private_key": "k"}"#;
+        assert_eq!(value_of(app).as_deref(), Some(app));
         for unusable in ["", " \n", "{}", r#"{"a": "1", "b": "2"}"#] {
             assert_eq!(value_of(unusable), None);
         }

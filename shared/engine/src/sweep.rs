@@ -17,15 +17,24 @@ impl Engine {
     /// Wakes the source and the reports of every registered pipeline and everything overdue in any run, and sends what is in the
     /// outbox. An unreadable record is reported, and does not stop the rest.
     pub async fn sweep(&self) -> Result<()> {
-        let sources = self.wake_sources().await;
+        self.sweep_with(true).await
+    }
+
+    /// Sweeps for a caller that wakes the sources at a pace of its own.
+    pub async fn sweep_without_sources(&self) -> Result<()> {
+        self.sweep_with(false).await
+    }
+
+    async fn sweep_with(&self, reads_sources: bool) -> Result<()> {
+        let sources = self.wake_sources(reads_sources).await;
         let runs = self.wake_overdue_runs().await;
         sources.and(runs).and(self.send_outbox().await)
     }
 
-    async fn wake_sources(&self) -> Result<()> {
+    async fn wake_sources(&self, reads_sources: bool) -> Result<()> {
         let registrations = self.registrations().await?;
         let sources = Vec::from_iter(registrations.iter().map(|it| Wake::Source { pipeline: it.pipeline.clone() }));
-        let mut result = self.wake_now(sources).await;
+        let mut result = if reads_sources { self.wake_now(sources).await } else { Ok(()) };
         for registration in &registrations {
             if registration.sources.primary.takes_reports() {
                 let woken = async { self.wake_now(self.wake_for_reports(&registration.pipeline).await?).await };

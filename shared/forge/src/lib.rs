@@ -6,3 +6,4 @@
 pub mod api;
 pub mod http;
 pub mod rate_limit;
+pub mod webhook;

@@ -161,7 +161,8 @@ impl LocalRuntime {
                 checked = Instant::now();
             }
             if swept.elapsed() >= SWEEP {
-                log_failure(self.engine.sweep().await);
+                // Only `serve` follows a source, and it has its own interval for that.
+                log_failure(self.engine.sweep_without_sources().await);
                 swept = Instant::now();
             }
             tokio::time::sleep(POLL).await;

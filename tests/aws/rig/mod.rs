@@ -44,6 +44,14 @@ pub fn tool(name: &str) -> PathBuf {
     PathBuf::from(setting("TOWPATH_RIG_TOOLS")).join("bin").join(name)
 }
 
+/// Returns GitHub's published examples of an event's webhook deliveries.
+pub fn webhook_examples(event: &str) -> Vec<Value> {
+    let file = "github/node_modules/@octokit/webhooks-examples/api.github.com/index.json";
+    let bytes = std::fs::read(PathBuf::from(setting("TOWPATH_RIG_TOOLS")).join(file)).unwrap();
+    let events = list(serde_json::from_slice(&bytes).unwrap());
+    list(events.into_iter().find(|it| it["name"] == event).unwrap()["examples"].take())
+}
+
 fn random() -> u64 {
     RandomState::new().hash_one(0)
 }

@@ -6,6 +6,7 @@ Every verb also takes `account` and `region`, and receives them as a Location.
 import base64
 import json
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from . import emulator, facts
@@ -101,6 +102,38 @@ class Control:
         hosted.limited_until, hosted.diff_status = limited_until, diff_status
         hosted.token = token or hosted.token
         hosted.webhooks += [webhook] if webhook else []
+
+    def control_github_app(self, _location: Location, repository: str) -> Json:
+        """Installs a new App, and returns its `id` and its private key as `pkcs1` and `pkcs8`."""
+        return self._github.pulls.install_app(repository)
+
+    def control_github_pulls(
+        self,
+        _location: Location,
+        repository: str,
+        numbers: list[int],
+        branch: str,
+        state: str = "open",
+        is_fork: bool = False,
+        title: str = "Change files",
+    ) -> None:
+        """Opens, updates or closes pull requests from the head of a branch into `main`."""
+        git = self._github.ensure(repository).git
+        head = git.refs()[f"refs/heads/{branch}"]
+        git.git("update-ref", "--stdin", stdin="".join(f"update refs/pull/{n}/head {head}\n" for n in numbers).encode())
+        pull = {"head": head, "branch": branch, "state": state, "is_fork": is_fork, "title": title}
+        self._github.pulls.activity[repository].pulls |= {number: pull | {"number": number} for number in numbers}
+
+    def control_github_comment(self, _location: Location, repository: str, number: int, login: str, body: str) -> None:
+        self._github.pulls.add_comment(repository, number, login, body)
+
+    def control_github_activity(self, _location: Location, repository: str, revoke_tokens: bool = False) -> Json:
+        """Returns the repository's `statuses` and `comments`, its App's `tokens`, and the `requests` about them."""
+        activity = self._github.pulls.activity[repository]
+        seen = asdict(activity)
+        if revoke_tokens:
+            activity.tokens.clear()
+        return seen
 
     def control_webhook(self, _location: Location, url: str, secret: str, body: str, event: str = "push") -> int:
         return self._github.post(url, secret, event, body.encode()).status

@@ -37,7 +37,7 @@ fn run(folder: &Path, args: &[&str]) -> String {
     Running::start(command(folder, args)).finish().exits(0).stdout
 }
 
-fn configure(folder: &Path, port: u16) {
+fn configure(folder: &Path, port: u16, more: &str) {
     let settings = format!(
         "I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true\n\
          [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = http://127.0.0.1:{port}/\n\
@@ -49,7 +49,7 @@ fn configure(folder: &Path, port: u16) {
          [indexer]\nISSUE_INDEXER_TYPE = db\n\
          [actions]\nENABLED = false\n\
          [cron.update_checker]\nENABLED = false\n\
-         [log]\nLEVEL = Warn\n"
+         [log]\nLEVEL = Warn\n{more}"
     );
     std::fs::write(folder.join("app.ini"), settings).unwrap();
 }
@@ -73,8 +73,13 @@ fn request(method: &str, url: &str) -> reqwest::RequestBuilder {
 
 impl Gitea {
     pub fn start() -> Gitea {
+        Gitea::start_with("")
+    }
+
+    /// Starts a Gitea that has these further lines in its `app.ini`.
+    pub fn start_with(settings: &str) -> Gitea {
         let folder = tempfile::tempdir().unwrap();
-        configure(folder.path(), 1);
+        configure(folder.path(), 1, settings);
         run(folder.path(), &["migrate"]);
         let user = format!("--username {OWNER} --password {PASSWORD} --email {OWNER}@example.com --admin");
         let create = format!("admin user create {user} --access-token --access-token-scopes all");
@@ -84,7 +89,7 @@ impl Gitea {
         let mut said = String::new();
         for _ in 0..5 {
             let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-            configure(folder.path(), port);
+            configure(folder.path(), port, settings);
             let (url, mut server) =
                 (format!("http://127.0.0.1:{port}"), Running::start(command(folder.path(), &["web"])));
             let is_up =

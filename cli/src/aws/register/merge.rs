@@ -3,10 +3,11 @@
 use towpath_aws::secrets::WEBHOOK_PREFIX;
 use towpath_core::arn::{Arn, is_account};
 use towpath_core::registration::{Protection, Registration, Trigger};
-use towpath_core::source::{self, Provider, Settings, SourceSpec, is_name};
+use towpath_core::source::{self, Address, Provider, Settings, SourceSpec, is_name};
 
 use crate::aws::lists::merge_list;
 use crate::aws_args::register::Args;
+use crate::source_option::{branch_name, primary, repositories};
 
 /// The option value that clears a setting which would otherwise be kept.
 const NONE: &str = "none";
@@ -45,20 +46,26 @@ pub fn merge(
             merge_list(new.notify, &added, "--remove-notify", &args.remove_notify)?
         }
     };
+    let (added, removed) = (
+        repositories("--repository", &args.repository)?,
+        repositories("--remove-repository", &args.remove_repository)?,
+    );
+    new.repositories = merge_list(new.repositories, &added, "--remove-repository", &removed)?;
     new.protection = protection(args, new.protection)?;
     Ok(new)
 }
 
-/// Applies the options to the registered source. A new source keeps the branch, and keeps the secrets unless its
-/// provider is another.
+/// Applies the options to the registered source. A new source keeps the branch, and keeps the secrets only on the
+/// same host, so that a token never goes to another.
 fn source(args: &Args, old: Option<&SourceSpec>) -> Result<SourceSpec, String> {
     let old = old.filter(|old| !old.is_local()).map(SourceSpec::settings);
     let mut settings = match (args.source.0.clone(), old) {
-        (Some(new), Some(old)) if new.provider.id == old.provider.id => Settings { location: new.location, ..old },
+        (Some(new), Some(old)) if host(&new) == host(&old) => Settings { location: new.location, ..old },
         (Some(new), Some(old)) => Settings { branch: new.branch.map(|default| old.branch.unwrap_or(default)), ..new },
         (Some(only), None) | (None, Some(only)) => only,
         (None, None) => {
-            return Err(format!("name the source with {}", source::alternatives(|it| Some(format!("--{}", it.id)))));
+            let options = source::alternatives(|it| it.has_files.then(|| format!("--{}", it.id)));
+            return Err(format!("name the source with {options}"));
         }
     };
     let provider = settings.provider;
@@ -77,16 +84,13 @@ fn source(args: &Args, old: Option<&SourceSpec>) -> Result<SourceSpec, String> {
     if let Some(given) = &args.webhook_secret {
         settings.webhook_secret = secret_name(provider, "--webhook-secret", given, WEBHOOK_PREFIX)?;
     }
-    settings.parse()
+    primary(settings)
 }
 
-fn branch_name(given: &str) -> Result<String, String> {
-    let branch = given.trim_start_matches("refs/heads/");
-    let is_forbidden = |c: char| c.is_control() || " ~^:?*[\\".contains(c);
-    if branch.contains(is_forbidden) || branch.split('/').any(|part| part.is_empty() || part.starts_with('.')) {
-        return Err(format!("--branch takes one branch's name, not `{given}`"));
-    }
-    Ok(branch.to_owned())
+/// Returns the provider, and the origin unless it is the provider's usual one.
+fn host(settings: &Settings) -> (&'static str, Option<String>) {
+    let location = settings.clone().parse().map(|source| source.settings().location).unwrap_or_default();
+    (settings.provider.id, Address::parse(&location).ok().map(|address| address.origin))
 }
 
 /// Checks the name of a secret, and returns `None` for `none`. Errors never quote the argument, because it may be the
@@ -228,6 +232,25 @@ mod tests {
     }
 
     #[test]
+    fn a_token_is_kept_only_on_the_host_that_it_was_given_for() {
+        let token =
+            |line, old: &Registration| register(line, Some(old)).unwrap().sources.primary.settings().token_secret;
+        assert_eq!(token("--github https://github.com/acme/other", &registered()).as_deref(), Some("gh"));
+        assert_eq!(token("--github https://git.example.com/acme/shop", &registered()), None);
+        let own = register("--gitea https://git.example.com/a/b --token-secret t", None).unwrap();
+        assert_eq!(token("--gitea https://GIT.example.com/a/c", &own).as_deref(), Some("t"));
+        assert_eq!(token("--gitea https://git.example.com:8443/a/b", &own), None);
+    }
+
+    #[test]
+    fn repositories_are_kept_until_they_are_removed() {
+        let line = "--repository https://GitHub.com/acme/lib/ --repository https://github.com/tools/*";
+        let wider = register("", Some(&register(line, Some(&registered())).unwrap())).unwrap();
+        assert_eq!(wider.repositories, ["https://github.com/acme/lib", "https://github.com/tools/*"]);
+        assert_eq!(register(&line.replace("--", "--remove-"), Some(&wider)), Ok(registered()));
+    }
+
+    #[test]
     fn lists_are_added_to_and_lose_only_what_is_named() {
         let (bob, sso) =
             ("arn:aws:iam::111111111111:user/bob", "arn:aws:iam::111111111111:role/AWSReservedSSO_Lead_01");
@@ -264,6 +287,11 @@ mod tests {
             ("--github a/b --token-secret ghp_x", "not its value"),
             ("--github a/b --webhook-secret hook", "towpath/webhook/"),
             ("--github a/b --branch ../x", "--branch takes"),
+            ("--github a/b --repository https://github.com*", "--repository takes"),
+            ("--github a/b --repository https://ghp_x@github.com/a/c", "--repository takes"),
+            ("--gitea http://example.com/a/b", "https://"),
+            ("--git ../other", "not a path"),
+            ("--ecr shop", "under `sources`"),
             ("--s3 s3://bucket/folder/", "--s3 takes"),
             ("--s3 b/k.zip --branch main", "no --branch"),
             ("--codecommit a --token-secret gh", "only for a source on GitHub"),

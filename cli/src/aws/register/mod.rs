@@ -23,6 +23,7 @@ use towpath_core::source::Settings;
 use towpath_engine::Engine;
 use towpath_engine::api::Caller;
 use towpath_engine::ports::{Timer, Wake};
+use towpath_forge::webhook::Webhook;
 
 use crate::aws_args::register::Args;
 use crate::error::CliError;
@@ -151,16 +152,16 @@ async fn invite(notifier: &SnsNotifier, registration: &Registration, plan: Optio
 fn report(global: &Global, installation: &Installation, registration: &Registration) {
     let pipeline = &registration.pipeline;
     let Settings { provider, webhook_secret, .. } = registration.sources.primary.settings();
-    let links = webhook_secret.and(installation.links_url.as_ref());
-    let webhook = links.map(|links| format!("{links}/{}/{pipeline}", provider.id));
+    let hooked = webhook_secret.and(installation.links_url.as_ref()).zip(Webhook::of(provider));
+    let webhook = hooked.map(|(links, webhook)| format!("{links}{}", webhook.path(pipeline)));
     let mut json = serde_json::json!(registration);
     json["webhook_url"] = webhook.clone().into();
     output::json_or(global, &json, || {
         let rows = rows(registration).into_iter().chain(webhook.clone().map(|url| ("webhook", url)));
         rows.filter(|(_, value)| !value.is_empty()).for_each(|(name, value)| out!("{name:<10} {}", one_line(&value)));
     });
-    if webhook.is_some() {
-        say!("Add the webhook on {}, for push events, with that secret's value.", provider.name);
+    if let Some((_, webhook)) = hooked {
+        say!("Add the webhook to the repository, with that secret's value, for {}.", webhook.events_to_send);
     } else if provider.has_secrets {
         let lacking = if installation.links_url.is_some() { "--webhook-secret" } else { "a public URL" };
         say!("Without {lacking}, a push is noticed within five minutes.");
@@ -177,6 +178,7 @@ fn rows(registration: &Registration) -> Vec<(&'static str, String)> {
     vec![
         ("pipeline", registration.pipeline.clone()),
         ("source", registration.sources.primary.to_string()),
+        ("also reads", registration.repositories.join(", ")),
         ("file", registration.file.clone()),
         ("role", registration.triggers.push.role.clone().unwrap_or_default()),
         ("operators", registration.operators.join(", ")),

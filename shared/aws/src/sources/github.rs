@@ -1,4 +1,4 @@
-//! Reads a GitHub repository through the REST API, and checks the signatures of GitHub's webhook.
+//! Reads a GitHub repository through the REST API.
 //!
 //! Files are fetched with git's protocol, because GitHub's archives drop and rewrite files as `export-ignore` and
 //! `export-subst` say.
@@ -7,12 +7,10 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
-use hmac::{Hmac, KeyInit, Mac};
 use http::StatusCode;
 use reqwest::Response;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use sha2::Sha256;
 use towpath_core::hint::SCOPE;
 use towpath_core::registration::Commit;
 use towpath_core::source;
@@ -22,26 +20,11 @@ use url::Url;
 
 use super::git::Remote;
 use super::history::{self, Node};
-use super::webhook::Webhook;
 use super::{Adapter, Context, Fetched, RateLimit, Reader, describe, no_revision};
 use towpath_forge::http::{self as transfer, no_answer};
 
 const JSON: &str = "application/vnd.github+json";
 const ID_ONLY: &str = "application/vnd.github.sha";
-
-pub const WEBHOOK: Webhook = Webhook {
-    provider: &source::GITHUB,
-    payload_bytes: 25 << 20,
-    signature: |headers| {
-        let digits = headers.get("x-hub-signature-256")?.as_bytes().strip_prefix(b"sha256=")?;
-        hex::decode(digits).ok().filter(|bytes| bytes.len() == 32)
-    },
-    verify: |secret, body, signature| {
-        let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes());
-        mac.is_ok_and(|mac| mac.chain_update(body).verify_slice(signature).is_ok())
-    },
-    is_push: |headers| headers.get("x-github-event").is_none_or(|event| event == "push"),
-};
 
 #[async_trait]
 impl Adapter for source::GitHub {

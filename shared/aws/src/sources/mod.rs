@@ -8,7 +8,6 @@ mod git;
 mod github;
 mod history;
 mod s3;
-pub mod webhook;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -27,7 +26,6 @@ use towpath_engine::ports::{Blobs, Sources};
 use towpath_forge::rate_limit::RateLimit;
 
 use self::archive::Fetched;
-use self::webhook::Webhook;
 pub use crate::builds::secrets::value_needs as token_needs;
 use crate::needs::Need;
 use crate::roles::{Chain, Session};
@@ -43,10 +41,6 @@ pub fn adapter(source: &SourceSpec) -> Option<&dyn Adapter> {
         SourceSpec::S3(source) => Some(source),
     }
 }
-
-/// The providers' webhooks. They are not part of [`Adapter`], so that the public function links no code that reads a
-/// source.
-pub const WEBHOOKS: [&Webhook; 1] = [&github::WEBHOOK];
 
 /// What an installation does with one provider's sources.
 #[async_trait]

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 from ..cloud import Cloud
 from ..git import Commit, Repository
 from ..web import Json, Request, Response
+from .github_pulls import PullRequests
 
 PREFIX = "/_github"
 _NO_COMMIT = "0" * 40
@@ -35,6 +36,7 @@ class GitHub:
     def __init__(self, cloud: Cloud, deliver: Callable[[Request], Response]) -> None:
         self._cloud, self._deliver = cloud, deliver
         self._repositories: dict[str, Hosted] = {}
+        self.pulls = PullRequests(cloud, lambda name: self.ensure(name).token if name else None)
 
     def ensure(self, name: str) -> Hosted:
         if name not in self._repositories:
@@ -70,12 +72,14 @@ class GitHub:
             return self._serve_git(fetched[1], request)
         if "user-agent" not in request.headers:
             return Response(403, body=b"Please make sure your request has a User-Agent header")
+        if response := self.pulls.answer(request, path):
+            return response
         found = re.fullmatch(r"/repos/([^/]+/[^/]+)(?:/(git/ref/heads|(?:git/)?commits|branches|compare)/?(.*))?", path)
         hosted = self._repositories.get(found[1]) if found else None
         if found is None or hosted is None:
             return _NOT_FOUND
         token = request.headers.get("authorization", "").partition(" ")[2]
-        if hosted.token and token != hosted.token:
+        if not self._may_read(hosted, token):
             return Response.json({"message": "Bad credentials"}, 401) if token else _NOT_FOUND
         if not token and time.time() < hosted.limited_until:
             refusal = Response.json({"message": "API rate limit exceeded for 192.0.2.1."}, 403)
@@ -88,11 +92,14 @@ class GitHub:
             return _log(hosted.git, request.query["sha"], int(request.query.get("per_page", 30)))
         return self._read(hosted, found[2], found[3], request.headers.get("accept") == "application/vnd.github.sha")
 
+    def _may_read(self, hosted: Hosted, token: str | None) -> bool:
+        return hosted.token in (None, token) or self.pulls.allows(hosted.name, token, "contents:read")
+
     def _serve_git(self, name: str, request: Request) -> Response:
         hosted = self._repositories.get(name)
         scheme, _, login = request.headers.get("authorization", "").partition(" ")
         password = base64.b64decode(login).decode().partition(":")[2] if scheme == "Basic" else None
-        if hosted is None or (hosted.token and password != hosted.token):
+        if hosted is None or not self._may_read(hosted, password):
             return Response(401, {"www-authenticate": 'Basic realm="GitHub"'})
         return hosted.git.serve(request, "upload-pack")
 

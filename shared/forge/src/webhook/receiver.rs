@@ -1,17 +1,13 @@
-//! Receives the push webhooks of source providers. A delivery can be replayed, so it only triggers a read of the
-//! branch's head.
+//! Answers the deliveries of a webhook, and checks each before it does anything else.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use aws_config::SdkConfig;
 use http::{HeaderMap, StatusCode};
-use towpath_core::source::Provider;
 use towpath_core::task::Fault;
-use towpath_engine::Engine;
 
-use crate::secrets;
+use super::Webhook;
 
 /// How long a lookup is cached, and so how long a new or changed secret may take to apply.
 const CACHE_TIME: Duration = Duration::from_secs(30);
@@ -21,32 +17,8 @@ const CACHED_NAMES: usize = 1_000;
 /// A pipeline's webhook secret, or `None` if it has none.
 type Lookup = Result<Option<String>, Fault>;
 
-/// How one provider signs and labels its deliveries. They are posted to `/PROVIDER/PIPELINE`.
-pub struct Webhook {
-    pub provider: &'static Provider,
-    /// The size of the largest payload that the provider sends.
-    pub payload_bytes: usize,
-    /// Returns a delivery's signature, if it has a well-formed one.
-    pub(super) signature: fn(&HeaderMap) -> Option<Vec<u8>>,
-    /// Checks a signature, in constant time.
-    pub(super) verify: fn(secret: &str, body: &[u8], signature: &[u8]) -> bool,
-    pub(super) is_push: fn(&HeaderMap) -> bool,
-}
-
-impl Webhook {
-    /// Reads the secret that signs this provider's deliveries for a pipeline.
-    pub async fn secret(&self, engine: &Engine, config: &SdkConfig, pipeline: &str) -> Lookup {
-        let registration =
-            engine.registration(pipeline).await.map_err(|error| Fault::unreachable(error.to_string()))?;
-        let sources = registration.iter().flat_map(|it| it.all_sources()).map(|source| source.spec.settings());
-        let name = sources.filter(|it| it.provider.id == self.provider.id).find_map(|it| it.webhook_secret);
-        let Some(name) = name else { return Ok(None) };
-        secrets::read(config, &name).await.map(Some)
-    }
-}
-
 /// Answers one provider's deliveries. Anyone can send one, and its signature cannot be checked without the secret. The
-/// cache keeps each forged delivery from costing a table read and a Secrets Manager call.
+/// cache keeps each forged delivery from costing a table read and a read of the secret.
 pub struct Receiver {
     webhook: &'static Webhook,
     cache: Mutex<HashMap<String, (Instant, Lookup)>>,
@@ -58,7 +30,7 @@ impl Receiver {
     }
 
     /// Returns the response to a delivery. `lookup` is awaited only if the secret is needed and not cached, and `wake`
-    /// only for a push with a good signature.
+    /// only for a change with a good signature.
     pub async fn receive(
         &self,
         pipeline: &str,
@@ -69,17 +41,16 @@ impl Receiver {
     ) -> (StatusCode, &'static str) {
         // A wrong signature and an unknown pipeline get the same response, so that pipeline names cannot be probed.
         let refused = (StatusCode::UNAUTHORIZED, "the signature does not match a registered webhook secret\n");
-        let Webhook { signature, verify, is_push, .. } = self.webhook;
-        let Some(signature) = signature(headers) else { return refused };
+        let Some(proof) = (self.webhook.proof)(headers) else { return refused };
         let woken = match self.secret(pipeline, Instant::now(), lookup).await {
-            Ok(Some(secret)) if !secret.is_empty() && verify(&secret, body, &signature) => match is_push(headers) {
+            Ok(Some(secret)) if proof.holds(&secret, body) => match self.webhook.is_change(headers) {
                 true => wake.await,
-                false => return (StatusCode::OK, "the signature is good; only pushes start anything\n"),
+                false => return (StatusCode::OK, "the signature is good; this event starts nothing\n"),
             },
             Ok(_) => return refused,
             Err(fault) => Err(fault),
         };
-        let Err(fault) = woken else { return (StatusCode::ACCEPTED, "towpath will read the branch\n") };
+        let Err(fault) = woken else { return (StatusCode::ACCEPTED, "towpath will read the source\n") };
         tracing::error!(pipeline, error = %fault, "cannot take a webhook delivery");
         (StatusCode::SERVICE_UNAVAILABLE, "towpath cannot take deliveries just now; its log says why\n")
     }
@@ -108,8 +79,9 @@ impl Receiver {
 
 #[cfg(test)]
 mod tests {
+    use towpath_core::source::{GITEA, GITHUB, GITLAB, REMOTE};
+
     use super::*;
-    use crate::sources::{WEBHOOKS, github};
 
     // This body and signature are the example in GitHub's documentation.
     const BODY: &str = "Hello, World!";
@@ -125,7 +97,8 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_signed_push_wakes_the_source() {
-        let (receiver, mut woken, mut looked_up) = (Receiver::new(&github::WEBHOOK), Vec::new(), Vec::new());
+        let (receiver, mut woken, mut looked_up) =
+            (Receiver::new(Webhook::of(&GITHUB).unwrap()), Vec::new(), Vec::new());
         for (pipeline, event, signature, body, status) in [
             ("shop", "push", SIGNATURE, "Hello, World?", 401),
             ("shop", "push", &SIGNATURE[..39], BODY, 401),
@@ -152,7 +125,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_secret_or_its_absence_is_looked_up_again_only_after_a_while_and_a_bad_name_never() {
-        let (receiver, began, mut looked_up) = (Receiver::new(&github::WEBHOOK), Instant::now(), Vec::new());
+        let (receiver, began, mut looked_up) =
+            (Receiver::new(Webhook::of(&GITHUB).unwrap()), Instant::now(), Vec::new());
         for now in [began, began + CACHE_TIME / 2, began + CACHE_TIME] {
             for name in ["shop", "other", "no#name"] {
                 let secret = receiver.secret(name, now, look_up(name, &mut looked_up)).await.unwrap();
@@ -162,9 +136,29 @@ mod tests {
         assert_eq!(looked_up, ["shop", "other", "shop", "other"]);
     }
 
-    #[test]
-    fn every_provider_that_takes_a_webhook_secret_has_a_webhook() {
-        let with_secrets = towpath_core::source::PROVIDERS.into_iter().filter(|provider| provider.has_secrets);
-        assert_eq!(Vec::from_iter(with_secrets.map(|it| it.id)), WEBHOOKS.map(|webhook| webhook.provider.id));
+    #[tokio::test]
+    async fn each_host_proves_itself_in_its_own_way() {
+        let (secret, digits) = ("It's a Secret to Everybody", &SIGNATURE[7..]);
+        for (provider, proof, event, status) in [
+            (&GITLAB, ("x-gitlab-token", secret), ("x-gitlab-event", "Merge Request Hook"), 202),
+            (&GITLAB, ("x-gitlab-token", secret), ("x-gitlab-event", "Tag Push Hook"), 202),
+            (&GITLAB, ("x-gitlab-token", secret), ("x-gitlab-event", "Note Hook"), 200),
+            (&GITLAB, ("x-gitlab-token", &secret[..10]), ("x-gitlab-event", "Push Hook"), 401),
+            (&GITLAB, ("x-gitlab-token", ""), ("x-gitlab-event", "Push Hook"), 401),
+            (&GITHUB, ("x-gitlab-token", secret), ("x-github-event", "push"), 401),
+            (&GITHUB, ("x-hub-signature-256", SIGNATURE), ("x-github-event", "pull_request"), 202),
+            (&GITEA, ("x-gitea-signature", digits), ("x-gitea-event", "delete"), 202),
+            (&GITEA, ("x-gitea-signature", digits), ("x-gitea-event", "issue_comment"), 200),
+            (&GITEA, ("x-forgejo-signature", digits), ("x-forgejo-event", "pull_request"), 202),
+            (&GITEA, ("x-gitea-signature", &digits.replace('7', "8")), ("x-gitea-event", "push"), 401),
+            (&REMOTE, ("x-hub-signature", SIGNATURE), ("x-event-key", "repo:push"), 202),
+            (&REMOTE, ("x-other", SIGNATURE), ("x-event-key", "repo:push"), 401),
+        ] {
+            let headers = [proof, event].map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+            let (receiver, headers) = (Receiver::new(Webhook::of(provider).unwrap()), HeaderMap::from_iter(headers));
+            let lookup = async { Ok(Some(secret.to_owned())) };
+            let (answer, _) = receiver.receive("shop", &headers, BODY.as_bytes(), lookup, async { Ok(()) }).await;
+            assert_eq!(answer, status, "{proof:?} {event:?}");
+        }
     }
 }

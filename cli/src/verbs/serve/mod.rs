@@ -1,17 +1,19 @@
-//! `towpath serve`: runs each commit of a branch on this machine, and serves the pages and approval links.
+//! `towpath serve`: follows a repository, runs its pipeline on this machine, and serves the pages and approval links.
+
+mod following;
+mod watching;
+mod webhook;
 
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
 
 use towpath_core::hint::SCOPE;
-use towpath_core::registration::Registration;
 use towpath_engine::api::PipelineSummary;
-use towpath_engine::ports::{Host, Wake};
+use towpath_engine::ports::Host;
 use towpath_local::LocalRuntime;
-use towpath_local::source::Git;
 use towpath_web::dashboard::{self, Secret};
 use url::Url;
 
+use self::following::FollowArgs;
 use crate::connect::Connection;
 use crate::error::CliError;
 use crate::listen::{LOCAL_REFRESH, listen};
@@ -23,19 +25,14 @@ use crate::renaming::RenameArgs;
 use crate::signals::Interrupts;
 use crate::{Global, drive};
 
-const HEAD_POLL: Duration = Duration::from_millis(500);
-/// How often the source is woken even if the branch has not moved, in case the last try to start a run failed.
-const SOURCE_RETRY: Duration = Duration::from_secs(10);
-
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to serve; port 0 takes a free one. Beyond loopback, only approval links are served
+    /// Where to serve; port 0 takes a free one. Beyond loopback, only approval links and the webhook are served
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8697")]
     listen: String,
 
-    /// The branch to watch [default: the one that is checked out]
-    #[arg(long, value_name = "B")]
-    branch: Option<String>,
+    #[command(flatten)]
+    following: FollowArgs,
 
     /// What links begin with, if approvers reach this server under another address. Only links are served then
     #[arg(long, value_name = "URL", value_parser = base_url)]
@@ -57,13 +54,12 @@ fn base_url(text: &str) -> Result<String, &'static str> {
 pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     local::refuse_stack(global, "serve")?;
     let project = Project::locate(global)?;
-    let branch = args.branch.or_else(|| Git::at(&project.root).current_branch()).unwrap_or_default();
-    let registration = local::registration(global, &project, &branch)?;
-    if branch.is_empty() {
-        return Err(CliError::usage("no branch is checked out; name one with --branch"));
-    }
+    let (registration, poll) = (args.following.registration(global, &project)?, args.following.poll()?);
+    let source = &registration.sources.primary;
+    let branch = source.settings().branch.unwrap_or_default();
     let pipeline = registration.pipeline.clone();
     let runtime = local::create(&project, &args.driving).await?;
+    webhook::check_secrets(&runtime.home, &registration)?;
     args.renaming.check(&project, &runtime, &pipeline).await?;
     let mut interrupts = Interrupts::catch()?;
     if !runtime.host.begin_serving(&pipeline)? {
@@ -89,19 +85,29 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
         Some(pages) => format!("Pages and links are served at {pages}"),
         None => format!("Only links are served at {url}"),
     };
-    progress.print(&format!("Watching the branch {} for {pipeline}. {served}", one_line(&branch)));
+    let watched = if source.is_local() { format!("the branch {branch}") } else { format!("{source},") };
+    let hooked = webhook::router(&runtime, &registration);
+    let webhook_url = hooked.as_ref().map(|(webhook, _)| format!("{url}{}", webhook.path(&pipeline)));
+    progress.print(&format!("Watching {} for {pipeline}. {served}", one_line(&watched)));
+    if let Some(((webhook, _), address)) = hooked.as_ref().zip(webhook_url.as_ref()) {
+        progress.print(&format!("The webhook is at {address} and takes {}.", webhook.events_to_send));
+    } else if !source.is_local() {
+        progress.print(&format!("Without --webhook-secret, a change is noticed within {poll}."));
+    }
     progress.print(&format!("Messages to approvers go to {}", runtime.home.notifications().display()));
-    let data = serde_json::json!({"pipeline": pipeline, "branch": branch, "url": url, "pages": pages});
+    let data = serde_json::json!({"pipeline": pipeline, "branch": branch, "url": url, "pages": pages, "webhook_url": webhook_url});
     output::json_if_asked(global, &data);
     let links = towpath_web::links::router(runtime.engine.links());
     let router =
         if has_pages { dashboard::router(connection.api.clone(), LOCAL_REFRESH, secret, links) } else { links };
+    // The webhook is outside the pages' check of the visitor, since a delivery proves itself.
+    let router = hooked.map(|(_, route)| route).unwrap_or_default().merge(router);
     let server = axum::serve(listener, router);
     let serving = async {
         tokio::select! {
             () = interrupts.next() => Ok(()),
             ended = server.into_future() => ended.map_err(|error| CliError::failed(format!("cannot serve: {error}"))),
-            never = watch_branch(&runtime, &registration, &branch, &progress) => match never {},
+            never = watching::watch(&runtime, &registration, poll.into(), &progress) => match never {},
             Err(error) = supervise_runs(&connection, &runtime, &progress, known) => Err(error),
         }
     };
@@ -112,30 +118,6 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
         progress.print(&format!("Stopped. The next `{serve}` carries on these runs: {}", open.join(", ")));
     }
     Ok(())
-}
-
-async fn watch_branch(
-    runtime: &LocalRuntime,
-    source: &Registration,
-    branch: &str,
-    progress: &Progress<'_>,
-) -> Infallible {
-    let branch = one_line(branch);
-    let (mut seen, mut woken) = (None, Instant::now());
-    loop {
-        let head = runtime.engine.ports().sources.head(&source.primary_source()).await;
-        let has_moved = seen.as_ref() != Some(&head);
-        match &head {
-            Ok(None) if has_moved => progress.print(&format!("There is no branch {branch}; waiting for it.")),
-            Err(fault) if has_moved => progress.print(&format!("warning: {}", one_line(&fault.message))),
-            _ => {}
-        }
-        if has_moved || woken.elapsed() >= SOURCE_RETRY {
-            runtime.wake(Wake::Source { pipeline: source.pipeline.clone() });
-            (seen, woken) = (Some(head), Instant::now());
-        }
-        tokio::time::sleep(HEAD_POLL).await;
-    }
 }
 
 /// Acquires the runs that were handed to this process, reports progress, and releases the runs that are done.
