@@ -205,6 +205,23 @@ impl Gitea {
         combined["statuses"].as_array().cloned().unwrap_or_default()
     }
 
+    #[track_caller]
+    pub fn wait_for_status(&self, repository: &str, revision: &str, context: &str, state: &str) {
+        let statuses = || self.statuses(repository, revision);
+        let found =
+            try_wait_for(|| statuses().into_iter().find(|it| it["context"] == context && it["status"] == state));
+        assert!(found.is_some(), "gave up waiting for {context} to be {state}: {:#?}", statuses());
+    }
+
+    /// Waits until a comment has the text, asserts that the pull request has no other, and returns it.
+    #[track_caller]
+    pub fn wait_for_the_comment(&self, repository: &str, number: u64, text: &str) -> Value {
+        let has_text = |comment: &Value| comment["body"].as_str().is_some_and(|body| body.contains(text));
+        let found = try_wait_for(|| self.comments(repository, number).into_iter().find(has_text));
+        let all = self.comments(repository, number);
+        found.filter(|_| all.len() == 1).unwrap_or_else(|| panic!("expected one comment, with {text:?}: {all:#?}"))
+    }
+
     pub fn comments(&self, repository: &str, number: u64) -> Vec<Value> {
         let comments = self.call("GET", &format!("repos/{repository}/issues/{number}/comments"), Value::Null);
         comments.as_array().cloned().unwrap_or_default()
