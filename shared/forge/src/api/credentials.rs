@@ -4,15 +4,7 @@ use towpath_core::task::Fault;
 
 use super::client::Client;
 use super::github_app::App;
-
-/// What a request is for. An App gets a token for each purpose, which allows nothing else.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Purpose {
-    Fetch,
-    ReadPulls,
-    SetStatus,
-    Comment,
-}
+use super::purpose::Purpose;
 
 pub(super) enum Credentials {
     Anonymous,

@@ -5,7 +5,7 @@ use serde_json::Value;
 use towpath_core::forge::{CommitStatus, PullRequest};
 
 use super::client::Reply;
-use super::credentials::Purpose;
+use super::purpose::Purpose;
 
 /// Every path here follows the repository's own.
 pub(super) struct Dialect {

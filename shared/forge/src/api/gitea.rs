@@ -3,9 +3,9 @@
 use serde_json::Value;
 use towpath_core::forge::PullRequest;
 
-use super::credentials::Purpose;
 use super::dialect::{Dialect, text};
 use super::github;
+use super::purpose::Purpose;
 
 pub(super) const DIALECT: Dialect = Dialect {
     page_size: "limit",

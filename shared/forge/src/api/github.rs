@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use towpath_core::forge::{CheckState, CommitStatus, PullRequest};
 use towpath_core::source::GitHub;
 
-use super::credentials::Purpose;
 use super::dialect::{Dialect, cut, is_commit_id, is_fork, text, web_address};
+use super::purpose::Purpose;
 
 pub(super) const DIALECT: Dialect = Dialect {
     git_user: "x-access-token",

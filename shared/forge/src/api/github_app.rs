@@ -15,7 +15,7 @@ use towpath_core::state::ErrorReason;
 use towpath_core::task::Fault;
 
 use super::client::Client;
-use super::credentials::Purpose;
+use super::purpose::Purpose;
 
 /// A token is replaced when it has less than this left, so that it outlasts the longest fetch of a function.
 const SPARE_SECONDS: i64 = 16 * 60;

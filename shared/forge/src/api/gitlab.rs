@@ -4,8 +4,8 @@ use http::{Method, StatusCode};
 use serde_json::{Value, json};
 use towpath_core::forge::{CheckState, CommitStatus, PullRequest};
 
-use super::credentials::Purpose;
 use super::dialect::{Dialect, cut, is_commit_id, is_fork, text, web_address};
+use super::purpose::Purpose;
 
 /// GitLab refuses a status with a longer text or address.
 const STATUS_CHARS: usize = 255;

@@ -8,6 +8,7 @@ mod github;
 mod github_app;
 mod gitlab;
 mod plain;
+mod purpose;
 mod rest;
 
 use async_trait::async_trait;

@@ -11,8 +11,9 @@ use towpath_core::task::Fault;
 use url::Url;
 
 use super::client::{Client, Reply};
-use super::credentials::{Credentials, Purpose};
+use super::credentials::Credentials;
 use super::dialect::{Dialect, is_commit_id};
+use super::purpose::Purpose;
 use super::{Forge, LISTED_ITEMS};
 
 /// The pauses before a status is written again, after a conflict with another writer.
