@@ -277,10 +277,15 @@ Resources:
     Properties:
       EventPattern:
         source: [aws.codecommit]
-        detail-type: [CodeCommit Repository State Change]
+        detail-type: [CodeCommit Repository State Change, CodeCommit Pull Request State Change]
         detail:
-          event: [referenceCreated, referenceUpdated]
-          referenceType: [branch]
+          event:
+            - referenceCreated
+            - referenceUpdated
+            - pullRequestCreated
+            - pullRequestSourceBranchUpdated
+            - pullRequestStatusChanged
+            - pullRequestMergeStatusUpdated
       Targets:
         - {Id: source, Arn: !GetAtt SourceFunction.Arn}
 
@@ -312,6 +317,27 @@ Resources:
       Action: lambda:InvokeFunction
       Principal: events.amazonaws.com
       SourceArn: !GetAtt UploadRule.Arn
+
+  ImageRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventPattern:
+        source: [aws.ecr]
+        detail-type: [ECR Image Action]
+        detail:
+          action-type: [PUSH]
+          result: [SUCCESS]
+      Targets:
+        - {Id: source, Arn: !GetAtt SourceFunction.Arn}
+
+  ImagePermission:
+    Type: AWS::Lambda::Permission
+    DependsOn: UploadPermission
+    Properties:
+      FunctionName: !Ref SourceFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt ImageRule.Arn
 
   ProgressFunction:
     Type: AWS::Lambda::Function
@@ -468,6 +494,10 @@ Resources:
                       - run#*
                       - subscriptions
                       - sweep
+              - Sid: AskAboutHistory
+                Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-source
               - Sid: TakeWakeUps
                 Effect: Allow
                 Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:ChangeMessageVisibility, sqs:GetQueueAttributes]

@@ -7,11 +7,13 @@ use towpath_core::hint::SCOPE;
 use towpath_core::registration::Registration;
 use towpath_core::source::{LocalGit, SourceSpec};
 use towpath_engine::api::{Api, Caller};
+use towpath_forge::sources::RemoteSources;
 use towpath_local::source::Git;
 use towpath_local::{Home, LocalRuntime};
 
 use crate::error::CliError;
 use crate::project::Project;
+use crate::sources::LaptopOpener;
 use crate::{Global, pipeline_file, state_choice};
 
 const JOBS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
@@ -42,7 +44,9 @@ pub async fn open(project: &Project, home: Home, driving: &DriveArgs) -> Result<
         true => return Err(CliError::needs_aws("--aws")),
         false => |on_this_machine, _blobs| on_this_machine,
     };
-    let runtime = LocalRuntime::open(home, driving.jobs.get(), drivers)?;
+    let opener = LaptopOpener::new(home.clone(), driving.aws);
+    let remote_sources = |blobs| Arc::new(RemoteSources::new(opener, blobs)) as _;
+    let runtime = LocalRuntime::open(home, driving.jobs.get(), drivers, remote_sources)?;
     let (printed, mailed) = state_choice::local_scopes(project);
     runtime.engine.hints().set(printed, mailed);
     Ok(Arc::new(runtime))

@@ -19,6 +19,7 @@ mod renaming;
 mod run_filter;
 mod signals;
 mod source_option;
+mod sources;
 mod state_choice;
 mod verbs;
 

@@ -16,7 +16,8 @@ use towpath_aws::installation::Installation;
 use towpath_aws::metrics::MetricsNotifier;
 use towpath_aws::ports::{S3Blobs, SnsNotifier};
 use towpath_aws::roles::{self, Chain};
-use towpath_aws::sources::AwsSources;
+use towpath_aws::sources::function::SourceFunction;
+use towpath_aws::sources::{AwsOpener, RemoteSources};
 use towpath_aws::steps;
 use towpath_core::task::Fault;
 use towpath_engine::Engine;
@@ -51,8 +52,10 @@ impl Function {
         Ports { blobs: Arc::new(S3Blobs::new(&self.config, &self.installation.bucket)), ..self.minimal_ports() }
     }
 
+    /// Returns the ports of the worker, which asks the source function about history.
     pub fn all_ports(&self) -> Ports {
-        let (ports, chain) = self.ports_and_chain();
+        let sources = Arc::new(SourceFunction::new(&self.config, &self.installation));
+        let (ports, chain) = (Ports { sources, ..self.ports_with_notifier() }, self.new_chain());
         let links_url = self.installation.links_url.as_deref();
         Ports { drivers: steps::installed_drivers(chain, ports.blobs.clone(), ports.store.clone(), links_url), ..ports }
     }
@@ -73,16 +76,20 @@ impl Function {
     }
 
     fn ports_and_chain(&self) -> (Ports, Chain) {
-        let ports = self.ports_with_blobs();
-        let chain = self.new_chain();
+        let (ports, chain) = (self.ports_with_notifier(), self.new_chain());
         let github_api = std::env::var("TOWPATH_GITHUB_API").ok().filter(|url| !url.is_empty());
-        let sources = Arc::new(AwsSources::new(chain.clone(), ports.blobs.clone(), github_api));
+        let sources = Arc::new(RemoteSources::new(AwsOpener::new(chain.clone(), github_api), ports.blobs.clone()));
+        (Ports { sources, ..ports }, chain)
+    }
+
+    fn ports_with_notifier(&self) -> Ports {
+        let ports = self.ports_with_blobs();
         let mut notifier: Arc<dyn Notifier> = Arc::new(SnsNotifier::new(&self.config, &self.installation));
         if std::env::var("TOWPATH_METRICS").is_ok_and(|value| value == "true") {
             let (store, installation) = (ports.store.clone(), self.installation.stack.clone());
             notifier = Arc::new(MetricsNotifier { notifier, store, installation });
         }
-        (Ports { sources, notifier, ..ports }, chain)
+        Ports { notifier, ..ports }
     }
 }
 

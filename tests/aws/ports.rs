@@ -7,9 +7,9 @@ use towpath_aws::SdkConfig;
 use towpath_aws::installation::Installation;
 use towpath_aws::ports::{DynamoStore, S3Blobs, SnsNotifier};
 use towpath_aws::roles::{Chain, load_config};
-use towpath_aws::sources::AwsSources;
+use towpath_aws::sources::{AwsOpener, RemoteSources};
 use towpath_core::registration::Registration;
-use towpath_core::source::{CodeCommit, GitHub, S3Object, Source, SourceSpec};
+use towpath_core::source::{CodeCommit, Ecr, GitHub, S3Object, Source, SourceSpec};
 use towpath_core::state::ErrorReason;
 use towpath_core::task::{Fault, FaultKind};
 use towpath_engine::archive::{Kind, LayeredArchive, Writer};
@@ -178,7 +178,7 @@ async fn an_address_is_asked_once_to_confirm_and_gets_nothing_until_it_has() {
 
 /// A source, read with the administrator's credentials.
 struct Reader {
-    sources: AwsSources,
+    sources: RemoteSources,
     blobs: Arc<S3Blobs>,
     source: Source,
 }
@@ -186,7 +186,8 @@ struct Reader {
 impl Reader {
     async fn new(source: SourceSpec) -> Reader {
         let (blobs, github) = (blobs().await, format!("{}/_github", rig::url()));
-        let sources = AwsSources::new(Chain::caller(config().await, None), blobs.clone(), Some(github));
+        let sources =
+            RemoteSources::new(AwsOpener::new(Chain::caller(config().await, None), Some(github)), blobs.clone());
         let source = Registration::new(rig::unique("reader"), source, "towpath.yml").primary_source();
         Reader { sources, blobs, source }
     }
@@ -293,6 +294,73 @@ async fn github_describes_and_compares_commits_whose_diffs_it_gives_up_on() {
             assert_eq!(sources.contains(&source, &third, revision).await, Ok(expected));
         }
     }
+}
+
+#[tokio::test]
+async fn codecommit_lists_its_tags_and_describes_a_pull_request_again_only_when_it_moves() {
+    let repository = rig::unique("pulls");
+    let push =
+        |branch: &str| text(&rig::control("commit", json!({"repository": repository, "branch": branch, "files": {}})));
+    let (first, proposed) = (push("main"), push("topic"));
+    rig::control("ref", json!({"repository": repository, "ref": "refs/tags/v1", "to": first}));
+    let targets = json!([{"repositoryName": repository, "sourceReference": "topic", "destinationReference": "main"}]);
+    let created = rig::aws("codecommit", "CreatePullRequest", json!({"title": repository, "targets": targets}));
+    let id = text(&created["pullRequest"]["pullRequestId"]);
+    let spec = SourceSpec::CodeCommit(CodeCommit { repository: repository.clone(), branch: "main".into() });
+    let Reader { sources, source, .. } = Reader::new(spec).await;
+    assert_eq!(
+        sources.refs(&source, &["refs/tags/"]).await.unwrap(),
+        [("refs/tags/v1".to_owned(), first.clone())].into()
+    );
+    assert_eq!(sources.commit(&source, "v1").await.unwrap().revision, first);
+
+    let listed = async || {
+        Vec::from_iter(
+            sources.pull_requests(&source).await.unwrap().into_iter().map(|it| [it.head, it.branch, it.base]),
+        )
+    };
+    let described = || rig::calls("codecommit", "GetPullRequest", &format!("\"{id}\"")).len();
+    for _ in 0..2 {
+        assert_eq!(listed().await, [[&*proposed, "topic", "main"]]);
+        assert_eq!(described(), 1);
+    }
+    let moved = push("topic");
+    assert_eq!(listed().await, [[&*moved, "topic", "main"]]);
+    rig::aws("codecommit", "UpdatePullRequestStatus", json!({"pullRequestId": id, "pullRequestStatus": "CLOSED"}));
+    assert!(listed().await.is_empty());
+    assert_eq!(sources.pull_request(&source, id.parse().unwrap()).await, Ok(None));
+}
+
+#[tokio::test]
+async fn an_image_in_ecr_is_its_digest_and_a_file_that_describes_it() {
+    let repository = rig::unique("image");
+    let ecr = |operation: &str, mut parameters: serde_json::Value| {
+        parameters["repositoryName"] = json!(repository);
+        rig::aws("ecr", operation, parameters)
+    };
+    ecr("CreateRepository", json!({}));
+    let reader = Reader::new(SourceSpec::Ecr(Ecr { repository: repository.clone(), tag: "live".into() })).await;
+    assert_eq!(reader.head().await, None);
+    let (upload, layer) = (
+        ecr("InitiateLayerUpload", json!({}))["uploadId"].take(),
+        format!("sha256:{}", towpath_core::record::digest("{}")),
+    );
+    ecr(
+        "UploadLayerPart",
+        json!({"uploadId": upload, "partFirstByte": 0, "partLastByte": 1, "layerPartBlob": {"base64": "e30="}}),
+    );
+    ecr("CompleteLayerUpload", json!({"uploadId": upload, "layerDigests": [layer]}));
+    let manifest = json!({"schemaVersion": 2, "config": {"digest": layer, "size": 2}, "layers": []}).to_string();
+    let digest = text(
+        &ecr("PutImage", json!({"imageManifest": manifest, "imageTag": "live"}))["image"]["imageId"]["imageDigest"],
+    );
+
+    assert_eq!(reader.head().await.as_ref(), Some(&digest));
+    let facts = reader.sources.commit(&reader.source, &digest).await.unwrap().facts;
+    assert!(facts["image-uri"].ends_with(&format!(".amazonaws.com/{repository}@{digest}")), "{facts:?}");
+    let detail = reader.files(&digest).await.unwrap().read("imageDetail.json", 2_000).unwrap().unwrap();
+    let detail: serde_json::Value = serde_json::from_slice(&detail).unwrap();
+    assert_eq!([&detail["ImageURI"], &detail["ImageTags"][0]], [&facts["image-uri"], &facts["image-tag"]]);
 }
 
 #[tokio::test]

@@ -109,12 +109,30 @@ test ! -e theme; test ! -e logo.png
     pipelines.iter().for_each(|pipeline| drop(pipeline.push_with_file(files.clone())));
     for pipeline in &pipelines {
         assert_eq!(pipeline.wait_for_run(1, "failed")["steps"], json!([]));
-        let status = pipeline.towpath(&["status", "1"]).says("`theme` (a submodule)").says("`logo.png` (in Git LFS)");
+        let status =
+            pipeline.towpath(&["status", "1"]).says("`theme` (a submodule: .gitmodules").says("`logo.png` (in Git LFS");
         status.says("`key` (behind the git filter `crypt`)");
         let file = pipeline.project.read("towpath.yml") + "source-exclude: [theme, '*.png', key]\n";
         pipeline.push("Do without them", json!({"towpath.yml": file}));
     }
     pipelines.iter().for_each(|pipeline| drop(pipeline.wait_for_run(2, "succeeded")));
+
+    // A submodule beside the repository is fetched with the same credentials, once the registration lists it.
+    for (pipeline, root) in pipelines.iter().zip(["_github", "v1/repos"]) {
+        let theme = format!("{}-theme", pipeline.repository);
+        let pinned = rig::control("commit", json!({"repository": theme, "files": {"site.css": "blue"}}));
+        let end = if root == "_github" { ".git" } else { "" };
+        if root == "_github" {
+            rig::control("github", json!({"repository": theme, "token": "ghp_private"}));
+        }
+        pipeline.register_source(&["--repository", &format!("{}/{root}/{theme}{end}", rig::url())]);
+        let files = json!({
+            ".gitmodules": format!("[submodule \"t\"]\npath = look\nurl = ../{}-theme{end}\n", pipeline.name),
+            "look": {"submodule": pinned}, "tool.sh": {"text": "#!/bin/sh\ngrep blue look/site.css", "executable": true},
+        });
+        pipeline.push("Add a theme", files);
+    }
+    pipelines.iter().for_each(|pipeline| drop(pipeline.wait_for_run(3, "succeeded")));
 }
 
 #[test]
@@ -205,7 +223,7 @@ fn a_push_to_github_that_meets_its_rate_limit_shows_in_status_and_a_large_one_is
     pipeline.push_with_file(files(10));
     pipeline.register_source(&["--github", &pipeline.repository]);
     let said = rig::eventually("status to tell of the limit", || {
-        Some(pipeline.towpath(&["status"]).stderr).filter(|said| said.contains("GitHub is limiting requests"))
+        Some(pipeline.towpath(&["status"]).stderr).filter(|said| said.contains("is limiting requests"))
     });
     assert!(said.contains("the next try is at") && said.contains("--token-secret"), "{said}");
 

@@ -4,6 +4,7 @@ mod assembly;
 mod commands;
 mod crashes;
 mod frozen;
+mod git_client;
 mod hosts;
 mod import;
 mod inputs;

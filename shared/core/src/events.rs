@@ -2,6 +2,7 @@
 //! is trusted.
 
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::arn::Arn;
@@ -15,10 +16,27 @@ pub enum Incoming<M> {
     Progress(String),
     /// The guard must check the CodePipeline with this name.
     Guard(String),
+    History(HistoryQuestion),
     Sweep,
     Queued(Vec<Queued<M>>),
     /// The event needs no action, for the given reason.
     Ignored(&'static str),
+}
+
+/// What the worker function asks the source function about a registered source.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HistoryQuestion {
+    pub pipeline: String,
+    /// The source's name in the registration.
+    pub source: String,
+    pub question: Question,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Question {
+    Commits { from: String, to: String, limit: usize },
+    Contains { head: String, revision: String },
 }
 
 /// One SQS message.
@@ -45,9 +63,12 @@ fn parse_event<M: DeserializeOwned>(payload: &Value) -> Option<Incoming<M>> {
     if let Some(pipeline) = text("/guard") {
         return Some(Incoming::Guard(pipeline.to_owned()));
     }
+    if let Some(question) = payload.get("history") {
+        return HistoryQuestion::deserialize(question).ok().map(Incoming::History);
+    }
     let kind = (text("/source").unwrap_or_default(), text("/detail-type").unwrap_or_default());
     let mut push_events = PROVIDERS.into_iter().filter_map(|provider| provider.event.as_ref());
-    if let Some(event) = push_events.find(|event| (event.source, event.detail_type) == kind) {
+    if let Some(event) = push_events.find(|event| event.source == kind.0 && event.detail_types.contains(&kind.1)) {
         let push = (event.read)(&payload["detail"]);
         return Some(push.map_or(Incoming::Ignored("it announces no new revision of a source"), Incoming::Push));
     }
@@ -106,15 +127,34 @@ mod tests {
     }
 
     #[test]
-    fn only_a_push_to_the_registered_branch_concerns_a_pipeline() {
+    fn a_push_to_any_ref_concerns_the_pipelines_of_its_repository() {
         let Incoming::Push(push) = codecommit("referenceCreated", "branch") else { panic!("not a push") };
         let source =
             |branch: &str| SourceSpec::CodeCommit(CodeCommit { repository: "shop".into(), branch: branch.into() });
-        assert!(push.concerns(&source("main")) && !push.concerns(&source("next")));
+        assert!(push.concerns(&source("main")) && push.concerns(&source("next")));
         let elsewhere = Push { locations: vec!["acme/shop".into()], ..push };
         assert!(!elsewhere.concerns(&Settings::new(&GITHUB, "acme/shop").parse().unwrap()));
         assert!(matches!(codecommit("referenceDeleted", "branch"), Incoming::Ignored(_)));
-        assert!(matches!(codecommit("referenceCreated", "tag"), Incoming::Ignored(_)));
+        assert!(matches!(codecommit("referenceCreated", "tag"), Incoming::Push(_)));
+    }
+
+    #[test]
+    fn a_pull_request_and_an_image_concern_their_own_sources() {
+        let concerns = |source: &str, kind: &str, detail: Value, spec: SourceSpec| {
+            let event = Incoming::read(&json!({"source": source, "detail-type": kind, "detail": detail}));
+            matches!(event, Incoming::Push(push) if push.concerns(&spec))
+        };
+        for (name, expected) in [("shop", true), ("other", false)] {
+            let detail = json!({"event": "pullRequestStatusChanged", "repositoryNames": [name]});
+            let spec = SourceSpec::CodeCommit(CodeCommit { repository: "shop".into(), branch: "main".into() });
+            assert_eq!(concerns("aws.codecommit", "CodeCommit Pull Request State Change", detail, spec), expected);
+        }
+        for (action, tag, expected) in [("PUSH", "live", true), ("PUSH", "next", false), ("DELETE", "live", false)] {
+            let detail =
+                json!({"action-type": action, "result": "SUCCESS", "repository-name": "a/b", "image-tag": tag});
+            let spec = Settings::new(&crate::source::ECR, "a/b:live").parse().unwrap();
+            assert_eq!(concerns("aws.ecr", "ECR Image Action", detail, spec), expected);
+        }
     }
 
     #[test]
@@ -157,14 +197,12 @@ mod tests {
                     Incoming::Progress("my-sample-project:8745a7a9-c340-456a-9166-edf953571bEX".into())
                 }
                 "codedeploy-deployment-state-change" => Incoming::Progress("d-123456789".into()),
-                "codecommit-repository-state-change" => Incoming::Push(Push {
-                    provider: "codecommit",
-                    locations: vec!["myRepo".into()],
-                    branch: Some("myBranch".into()),
-                }),
+                "codecommit-repository-state-change" => {
+                    Incoming::Push(Push { provider: "codecommit", locations: vec!["myRepo".into()] })
+                }
                 "s3-object-created" => {
                     let locations = vec!["s3://example-bucket/IMG_m7fzo3.jpg".into(); 2];
-                    Incoming::Push(Push { provider: "s3", locations, branch: None })
+                    Incoming::Push(Push { provider: "s3", locations })
                 }
                 "sqs" => {
                     let (id, receipt) = ("MessageID_1".into(), "MessageReceiptHandle".into());

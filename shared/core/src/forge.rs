@@ -4,6 +4,13 @@ use serde::{Deserialize, Serialize};
 
 pub const BRANCHES: &str = "refs/heads/";
 pub const TAGS: &str = "refs/tags/";
+pub const PULLS: &str = "refs/pull/";
+
+/// Returns the N of `refs/pull/N/head`, which stands for an open pull request where no API lists them.
+pub fn pull_number(reference: &str) -> Option<u64> {
+    let digits = reference.strip_prefix(PULLS)?.strip_suffix("/head")?;
+    digits.parse().ok().filter(|number: &u64| *number > 0 && number.to_string() == digits)
+}
 
 /// An open pull request. Its author writes every text here, so each must stay text wherever it is shown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::arn::Arn;
-use crate::source::{Source, SourceSpec};
+use crate::forge::PullRequest;
+use crate::source::{Source, SourceSpec, facts};
 
 pub const DEFAULT_FILE: &str = "towpath.yml";
 /// The name of the source that holds the pipeline file.
@@ -180,8 +181,34 @@ pub struct Commit {
     pub facts: BTreeMap<String, String>,
 }
 
+impl Commit {
+    /// Describes a git commit. `times` are the author's and the committer's, in seconds since the epoch.
+    pub fn of_git(revision: &str, message: &str, author: &str, times: [Option<i64>; 2]) -> Commit {
+        let subject = message.trim_start().lines().next().unwrap_or_default().trim_end().to_owned();
+        Commit {
+            revision: revision.to_owned(),
+            subject,
+            author: author.to_owned(),
+            facts: facts::of_commit(message, times),
+        }
+    }
+
+    /// Returns the commit as a list shows it.
+    pub fn without_facts(self) -> Commit {
+        Commit { facts: BTreeMap::new(), ..self }
+    }
+
+    /// Returns the pull request that a ref at this commit stands for. `branch` is one that points at the commit too.
+    pub fn into_pull_request(self, number: u64, branch: Option<&str>, base: &str) -> PullRequest {
+        let Commit { revision: head, subject: title, author, .. } = self;
+        let branch = branch.map_or_else(|| format!("pull/{number}"), str::to_owned);
+        PullRequest { number, head, branch, base: base.to_owned(), title, author, ..PullRequest::default() }
+    }
+}
+
 /// Returns the first eight characters of a revision.
 pub fn short_revision(revision: &str) -> &str {
+    let revision = revision.strip_prefix("sha256:").unwrap_or(revision);
     revision.char_indices().nth(8).map_or(revision, |(end, _)| &revision[..end])
 }
 

@@ -4,6 +4,10 @@
 //! This crate depends on the core and the engine, and on no AWS SDK.
 
 pub mod api;
+pub mod archive;
+pub mod git;
 pub mod http;
 pub mod rate_limit;
+pub mod repository;
+pub mod sources;
 pub mod webhook;

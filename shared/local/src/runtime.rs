@@ -8,12 +8,12 @@ use tokio::sync::Notify;
 use towpath_core::record::keys;
 use towpath_core::task::{Fault, RunId};
 use towpath_engine::api::{ApiError, Caller, CancelMode, CancelRun, ListPipelines, PipelineSummary};
-use towpath_engine::ports::{Blobs, Drivers, Host, Ports, Query, Store, Wake};
+use towpath_engine::ports::{Blobs, Drivers, Host, Ports, Query, Sources, Store, Wake};
 use towpath_engine::{Engine, EngineError};
 
 use crate::notifier::FileNotifier;
 use crate::scheduler::Scheduler;
-use crate::source::{GitSources, Scratch};
+use crate::source::{LocalSources, Scratch};
 use crate::steps::{Steps, files};
 use crate::{FolderBlobs, Home, LocalHost, SqliteStore};
 
@@ -38,11 +38,12 @@ impl LocalRuntime {
     /// Opens the home's store and builds the engine. No run is driven until [`LocalRuntime::work`] is awaited.
     ///
     /// `drivers` receives this machine's step drivers, which run at most `jobs` steps at once, and returns the drivers
-    /// to use.
+    /// to use. `remote_sources` returns the port for the sources that are not on this machine.
     pub fn open(
         home: Home,
         jobs: usize,
         drivers: impl FnOnce(Drivers, Arc<dyn Blobs>) -> Drivers,
+        remote_sources: impl FnOnce(Arc<dyn Blobs>) -> Arc<dyn Sources>,
     ) -> Result<LocalRuntime, Fault> {
         home.make_private();
         let store = Arc::new(SqliteStore::open(&home.database())?);
@@ -56,7 +57,11 @@ impl LocalRuntime {
             store: store.clone(),
             timers: scheduler.clone(),
             notifier: Arc::new(notifier),
-            sources: Arc::new(GitSources { home: home.clone(), blobs: blobs.clone() }),
+            sources: Arc::new(LocalSources {
+                home: home.clone(),
+                blobs: blobs.clone(),
+                remote: remote_sources(blobs.clone()),
+            }),
             host: host.clone(),
             drivers: drivers(steps.drivers(), blobs.clone()),
             blobs,

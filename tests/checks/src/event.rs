@@ -13,15 +13,17 @@ pub fn check(bytes: &[u8]) -> bool {
     let detail = &payload["detail"];
     match &incoming {
         Incoming::Ignored(_) => return false,
+        Incoming::History(asked) => assert_eq!(payload["history"]["pipeline"], asked.pipeline),
         Incoming::Sweep => assert_eq!(payload["source"], "aws.events"),
         Incoming::Progress(id) => assert!(!id.is_empty() && holds(detail, id), "{id:?}"),
         Incoming::Guard(name) => assert!(!name.is_empty() && holds(&payload, name), "{name:?}"),
         Incoming::Push(push) if payload["source"] == "aws.codecommit" => {
-            assert!(detail["referenceType"] == "branch" && detail["event"] != "referenceDeleted");
-            let [repository, branch] = ["repositoryName", "referenceName"].map(|key| detail[key].as_str().unwrap());
-            let source =
-                |branch: String| SourceSpec::CodeCommit(CodeCommit { repository: repository.to_owned(), branch });
-            assert!(push.concerns(&source(branch.to_owned())) && !push.concerns(&source(format!("{branch}2"))));
+            assert!(detail["event"] != "referenceDeleted");
+            let repository = push.locations[0].clone();
+            let is_listed =
+                detail["repositoryNames"].as_array().is_some_and(|all| all.iter().any(|it| *it == repository));
+            assert!(is_listed || detail["repositoryName"] == repository);
+            assert!(push.concerns(&SourceSpec::CodeCommit(CodeCommit { repository, branch: "any".to_owned() })));
         }
         Incoming::Push(push) if payload["source"] == "aws.s3" => {
             let [bucket, key] = [&detail["bucket"]["name"], &detail["object"]["key"]].map(|it| it.as_str().unwrap());

@@ -13,7 +13,7 @@ use super::{Progress, Stacks, short_digest};
 use crate::installation::Installation;
 use crate::ports::{S3Blobs, SnsNotifier};
 use crate::roles::Chain;
-use crate::sources::AwsSources;
+use crate::sources::{AwsOpener, RemoteSources};
 use crate::{names, roles};
 
 const ROLE_OUTPUT: &str = "PipelineRoleArn";
@@ -72,7 +72,8 @@ pub async fn deploy_role(
 pub async fn engine(config: &SdkConfig, installation: &Installation) -> Result<Engine, Fault> {
     let github_api = Stacks::new(config)?.parameter(&installation.stack, "GitHubApi").await?;
     let blobs: Arc<dyn Blobs> = Arc::new(S3Blobs::new(config, &installation.bucket));
-    let sources = Arc::new(AwsSources::new(Chain::caller(config.clone(), None), blobs.clone(), github_api));
+    let sources =
+        Arc::new(RemoteSources::new(AwsOpener::new(Chain::caller(config.clone(), None), github_api), blobs.clone()));
     let notifier = Arc::new(SnsNotifier::new(config, installation));
     Ok(installation.engine(Ports { blobs, sources, notifier, ..installation.minimal_ports(config) }))
 }

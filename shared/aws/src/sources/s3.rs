@@ -5,11 +5,14 @@ use aws_config::SdkConfig;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::types::{EventBridgeConfiguration, NotificationConfiguration};
 use towpath_core::registration::Commit;
-use towpath_core::source::S3Object;
+use towpath_core::source::{S3Object, facts};
 use towpath_core::task::Fault;
 use towpath_engine::blocking;
+use towpath_forge::archive::{Fetched, archive_fault};
+use towpath_forge::git::no_revision;
+use towpath_forge::sources::Reader;
 
-use super::{Adapter, Context, Fetched, Reader, archive_fault, no_revision};
+use super::Adapter;
 use crate::fault::{self, Call};
 use crate::needs::{Access, Need};
 use crate::ports::save_body;
@@ -21,11 +24,6 @@ const BUCKET: Access = Access { what: "bucket", actions: &["s3:ListBucket"], ..O
 
 #[async_trait]
 impl Adapter for S3Object {
-    async fn open(&self, context: Context<'_>) -> Result<Box<dyn Reader>, Fault> {
-        let (S3Object { bucket, key }, session) = (self.clone(), context.session);
-        Ok(Box::new(S3Zip { client: Client::new(session.config()), session, bucket, key }))
-    }
-
     fn needs(&self) -> Vec<Need> {
         vec![OBJECT.on(format!("{}/{}", self.bucket, self.key)), BUCKET.on(&self.bucket)]
     }
@@ -64,7 +62,7 @@ async fn enable_bucket_events(config: &SdkConfig, bucket: &str) -> Result<bool, 
     reply.map(|_| true).map_err(|error| call("s3:PutBucketNotification").fault(&error))
 }
 
-struct S3Zip {
+pub struct S3Zip {
     client: Client,
     session: Session,
     bucket: String,
@@ -73,18 +71,23 @@ struct S3Zip {
 
 /// The condition that makes a read return exactly one revision's bytes or fail, whatever is uploaded meanwhile.
 enum Pin {
-    Version(String),
+    Version { id: String, etag: String },
     ETag(String),
 }
 
 impl Pin {
     fn revision(&self) -> &str {
-        let (Pin::Version(revision) | Pin::ETag(revision)) = self;
+        let (Pin::Version { id: revision, .. } | Pin::ETag(revision)) = self;
         revision.trim_matches('"')
     }
 }
 
 impl S3Zip {
+    pub fn new(session: Session, object: &S3Object) -> S3Zip {
+        let S3Object { bucket, key } = object.clone();
+        S3Zip { client: Client::new(session.config()), session, bucket, key }
+    }
+
     fn name(&self) -> String {
         format!("s3://{}/{}", self.bucket, self.key)
     }
@@ -100,7 +103,7 @@ impl S3Zip {
             // An object written without versioning has the version "null", and so does its replacement, so the ETag
             // identifies it.
             Ok(object) => Ok(match object.version_id.filter(|version| version != "null") {
-                Some(version) => Some(Pin::Version(version)),
+                Some(id) => Some(Pin::Version { id, etag: object.e_tag.unwrap_or_default() }),
                 None => object.e_tag.map(Pin::ETag),
             }),
             Err(error) if fault::is_missing(&error) => Ok(None),
@@ -126,13 +129,16 @@ impl Reader for S3Zip {
     }
 
     async fn commit(&self, revision: &str) -> Result<Commit, Fault> {
-        Ok(Commit { revision: self.pin(revision).await?.revision().to_owned(), ..Commit::default() })
+        let pin = self.pin(revision).await?;
+        let (Pin::Version { etag, .. } | Pin::ETag(etag)) = &pin;
+        let facts = [(facts::ETAG.to_owned(), etag.trim_matches('"').to_owned())].into();
+        Ok(Commit { revision: pin.revision().to_owned(), facts, ..Commit::default() })
     }
 
-    async fn zip(&self, revision: &str) -> Result<Fetched, Fault> {
+    async fn zip(&self, revision: &str, _: &str) -> Result<Fetched, Fault> {
         let request = self.client.get_object().bucket(&self.bucket).key(&self.key);
         let request = match self.pin(revision).await? {
-            Pin::Version(version) => request.version_id(version),
+            Pin::Version { id, .. } => request.version_id(id),
             Pin::ETag(tag) => request.if_match(tag),
         };
         let object = request.send().await.map_err(|error| match fault::status(&error) {
@@ -146,9 +152,5 @@ impl Reader for S3Zip {
     /// The same bytes get a new ETag when they are encrypted with KMS, or uploaded in parts of another size.
     async fn may_repeat(&self, revision: &str) -> Result<bool, Fault> {
         Ok(matches!(self.pin(revision).await?, Pin::ETag(_)))
-    }
-
-    async fn commits(&self, _from: &str, _to: &str, _limit: usize) -> Result<Vec<Commit>, Fault> {
-        Ok(Vec::new())
     }
 }

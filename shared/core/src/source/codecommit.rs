@@ -15,7 +15,11 @@ pub const CODECOMMIT: Provider = Provider {
     has_secrets: false,
     token_prefixes: &[],
     parse,
-    event: Some(PushEvent { source: "aws.codecommit", detail_type: "CodeCommit Repository State Change", read }),
+    event: Some(PushEvent {
+        source: "aws.codecommit",
+        detail_types: &["CodeCommit Repository State Change", "CodeCommit Pull Request State Change"],
+        read,
+    }),
     actions: &[SourceAction {
         provider: "CodeCommit",
         prefix: "",
@@ -44,8 +48,11 @@ fn parse(Settings { location, branch, .. }: Settings) -> Result<SourceSpec, Stri
 }
 
 fn read(detail: &Value) -> Option<Push> {
-    let text = |key: &str| detail[key].as_str().map(str::to_owned);
-    let is_push = detail["event"] == "referenceCreated" || detail["event"] == "referenceUpdated";
-    let branch = text("referenceName").filter(|_| is_push && detail["referenceType"] == "branch")?;
-    Some(Push { provider: CODECOMMIT.id, locations: vec![text("repositoryName")?], branch: Some(branch) })
+    let names = match detail["event"].as_str()? {
+        "referenceCreated" | "referenceUpdated" => std::slice::from_ref(&detail["repositoryName"]),
+        event if event.starts_with("pullRequest") => detail["repositoryNames"].as_array()?,
+        _ => return None,
+    };
+    let locations = Vec::from_iter(names.iter().filter_map(|name| name.as_str().map(str::to_owned)));
+    (!locations.is_empty()).then_some(Push { provider: CODECOMMIT.id, locations })
 }

@@ -160,7 +160,7 @@ pub struct Source {
 /// A type of EventBridge event. The rule in `infra/installation.yml` must match it too.
 pub struct PushEvent {
     pub source: &'static str,
-    pub detail_type: &'static str,
+    pub detail_types: &'static [&'static str],
     /// Reads the event's `detail`. Returns `None` if the event announces no new revision.
     pub read: fn(&Value) -> Option<Push>,
 }
@@ -172,13 +172,13 @@ pub struct Push {
     pub provider: &'static str,
     /// Each [`Settings::location`] that the event may mean.
     pub locations: Vec<String>,
-    pub branch: Option<String>,
 }
 
 impl Push {
+    /// A change to any ref concerns a repository's pipelines, because only their files say which refs they follow.
     pub fn concerns(&self, source: &SourceSpec) -> bool {
-        let Settings { provider, location, branch, .. } = source.settings();
-        provider.id == self.provider && self.locations.contains(&location) && branch == self.branch
+        let Settings { provider, location, .. } = source.settings();
+        provider.id == self.provider && self.locations.contains(&location)
     }
 }
 

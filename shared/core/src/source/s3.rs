@@ -15,7 +15,7 @@ pub const S3: Provider = Provider {
     has_secrets: false,
     token_prefixes: &[],
     parse,
-    event: Some(PushEvent { source: "aws.s3", detail_type: "Object Created", read }),
+    event: Some(PushEvent { source: "aws.s3", detail_types: &["Object Created"], read }),
     actions: &[SourceAction { provider: "S3", prefix: "s3://", location: &["S3Bucket", "S3ObjectKey"], branch: None }],
 };
 
@@ -47,5 +47,5 @@ fn read(detail: &Value) -> Option<Push> {
     let spaced = key.replace('+', " ");
     let decoded = percent_encoding::percent_decode_str(&spaced).decode_utf8_lossy();
     let locations = [key, &decoded].map(|key| format!("s3://{bucket}/{key}")).into();
-    Some(Push { provider: S3.id, locations, branch: None })
+    Some(Push { provider: S3.id, locations })
 }

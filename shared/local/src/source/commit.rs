@@ -10,7 +10,7 @@ use towpath_engine::archive::{ArchiveError, DiskFile};
 
 use super::git::{Git, cannot_run};
 use super::packer::Packer;
-use super::repository::{Mode, Mount, Objects, Repository, TreeEntry};
+use super::repository::{Mode, Mount, Objects, Repository, TreeEntry, Trust};
 use super::{Scratch, archive_fault, submodule};
 
 /// The longest target of a symbolic link that is read. No file system accepts a longer one.
@@ -18,7 +18,14 @@ const LONGEST_LINK: u64 = 4096;
 
 /// Writes the zip of `revision` and returns its path. `git` is at the top of the repository, `folder` is the part of it
 /// that forms the source, and `file` is the pipeline file's path within the source.
-pub fn write_zip(git: Git, revision: &str, folder: &str, file: &str, scratch: &Scratch) -> Result<PathBuf, Fault> {
+pub fn write_zip(
+    git: Git,
+    revision: &str,
+    folder: &str,
+    file: &str,
+    trust: Trust,
+    scratch: &Scratch,
+) -> Result<PathBuf, Fault> {
     let (revision, checkout) = (git.require(revision)?, git.folder.join(folder));
     let folder = if folder.is_empty() { String::new() } else { format!("{folder}/") };
     // A missing or broken pipeline file is ignored here, because the engine reads it again from the zip and reports the
@@ -27,14 +34,22 @@ pub fn write_zip(git: Git, revision: &str, folder: &str, file: &str, scratch: &S
     let content = Objects::open(&git).and_then(|mut objects| objects.read_start(&name, limits::FILE_BYTES as u64));
     let exclusions = Exclusions::read(file, &content.unwrap_or_default());
     let mut packer = Packer::new(scratch, &exclusions)?;
-    add(&mut packer, git, &revision, Mount { folder, in_source: String::new() }, Some(checkout))?;
+    add(&mut packer, git, &revision, Mount { folder, in_source: String::new() }, Some(checkout), trust)?;
     packer.finish()
 }
 
 /// Adds the mounted folder of one repository at `revision` to the zip.
-fn add(packer: &mut Packer, git: Git, revision: &str, mount: Mount, checkout: Option<PathBuf>) -> Result<(), Fault> {
+fn add(
+    packer: &mut Packer,
+    git: Git,
+    revision: &str,
+    mount: Mount,
+    checkout: Option<PathBuf>,
+    trust: Trust,
+) -> Result<(), Fault> {
     let entries = list(&git, revision, &mount.folder)?;
     let mut repository = Repository::open(git, mount, Some(revision.to_owned()), checkout)?;
+    repository.trust = trust;
     entries.iter().try_for_each(|stored| repository.load_attributes(stored))?;
     for stored in &entries {
         if let Some(name) = repository.mount.name(&stored.path).filter(|name| packer.takes(name)) {
@@ -107,11 +122,18 @@ impl Repository {
 
 /// Adds the files of the submodule `stored`, at the commit that its parent records.
 fn add_submodule(packer: &mut Packer, parent: &Repository, name: &str, stored: &TreeEntry) -> Result<(), Fault> {
-    let (git, checkout) = submodule::find(packer, parent, stored).map_err(|why| {
+    packer.writer.folder(name, 0o755).map_err(archive_fault)?;
+    if submodule::is_never_cloned(parent, &stored.path) {
+        return Ok(());
+    }
+    let trust = submodule::trust(packer, parent, stored).ok_or_else(|| {
+        let what = format!("a pull request cannot add the submodule {}, or change its URL", file_name::quote(name));
+        incomplete(&what, "commit that to the served branch first")
+    })?;
+    let (git, checkout) = submodule::find(packer, parent, stored, matches!(trust, Trust::Any)).map_err(|why| {
         let (name, id) = (file_name::quote(name), stored.id.get(..12).unwrap_or_default());
         let what = format!("the commit {id} of the submodule {name} is not on this machine, and {why}");
         incomplete(&what, "get it with `git submodule update --init --recursive`")
     })?;
-    packer.writer.folder(name, 0o755).map_err(archive_fault)?;
-    add(packer, git, &stored.id, Mount { folder: String::new(), in_source: format!("{name}/") }, checkout)
+    add(packer, git, &stored.id, Mount { folder: String::new(), in_source: format!("{name}/") }, checkout, trust)
 }

@@ -13,6 +13,7 @@ use towpath_core::task::Fault;
 use towpath_core::text::{one_line, shorten};
 
 /// Runs git commands in one folder. Every method blocks.
+#[derive(Clone)]
 pub struct Git {
     pub(super) folder: PathBuf,
     /// Whether the folder is a git directory rather than a working tree.
@@ -83,21 +84,19 @@ impl Git {
 
     pub(super) fn log(&self, range: &str, limit: usize) -> Result<Vec<Commit>, Fault> {
         let count = format!("--max-count={}", limit.min(i32::MAX as usize));
-        let format = "--format=%H%x00%ae%x00%s";
+        let format = "--format=%H%x00%ae%x00%s%x00%at%x00%ct%x00%B";
         let output =
             self.output(&["log", "-z", "--no-show-signature", "--encoding=UTF-8", format, &count, range, "--"])?;
         let text = String::from_utf8_lossy(&output);
         let fields: Vec<&str> = text.split('\0').collect();
-        let commits = fields.as_chunks().0.iter().map(|&[revision, author, subject]| Commit {
-            revision: revision.to_owned(),
-            subject: subject.to_owned(),
-            author: author.to_owned(),
-            ..Commit::default()
+        let commits = fields.as_chunks().0.iter().map(|&[revision, author, subject, authored, committed, message]| {
+            let times = [authored, committed].map(|seconds| seconds.parse().ok());
+            Commit { subject: subject.to_owned(), ..Commit::of_git(revision, message, author, times) }
         });
         Ok(commits.collect())
     }
 
-    fn line(&self, args: &[&str]) -> Result<String, Fault> {
+    pub(super) fn line(&self, args: &[&str]) -> Result<String, Fault> {
         Ok(text_line(&self.output(args)?))
     }
 

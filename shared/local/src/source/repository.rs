@@ -62,6 +62,13 @@ impl Mount {
     }
 }
 
+/// Which submodules a commit may have. They are read from this disk, or fetched with the user's own credentials.
+pub(super) enum Trust {
+    Any,
+    /// The commit is part of a pull request, so it may have only those that this commit of the served branch names.
+    NamedBy(Option<(Git, String)>),
+}
+
 pub(super) struct Repository {
     pub git: Git,
     pub mount: Mount,
@@ -73,12 +80,22 @@ pub(super) struct Repository {
     /// The git directory of the working tree, and the common one that all the repository's working trees share.
     pub git_folders: [PathBuf; 2],
     pub objects: Objects,
+    pub trust: Trust,
 }
 
 impl Repository {
     pub fn open(git: Git, mount: Mount, revision: Option<String>, checkout: Option<PathBuf>) -> Result<Self, Fault> {
         let (objects, git_folders) = (Objects::open(&git).map_err(cannot_run)?, git.git_folders()?);
-        Ok(Repository { git, mount, revision, checkout, attributes: Attributes::default(), git_folders, objects })
+        Ok(Repository {
+            git,
+            mount,
+            revision,
+            checkout,
+            attributes: Attributes::default(),
+            git_folders,
+            objects,
+            trust: Trust::Any,
+        })
     }
 
     /// Returns where a path of the repository is in the working tree, if there is a checkout.

@@ -1,8 +1,9 @@
-"""CodeCommit: the API's reads and git over HTTP, on real repositories."""
+"""CodeCommit: the API's reads, pull requests, and git over HTTP, on real repositories."""
 
 import base64
 import hashlib
 import hmac
+import itertools
 import subprocess
 import uuid
 from dataclasses import dataclass, field
@@ -32,6 +33,18 @@ class Hosted:
         return self.location.arn("codecommit", self.name)
 
 
+@dataclass
+class Proposed:
+    """A pull request. Its references are full names."""
+
+    hosted: Hosted
+    title: str
+    author: str
+    source: str
+    destination: str
+    status: str = "OPEN"
+
+
 class CodeCommit(Service):
     name = "codecommit"
     emulated = False
@@ -39,6 +52,8 @@ class CodeCommit(Service):
     def __init__(self, cloud: Cloud) -> None:
         super().__init__(cloud)
         self.repositories: dict[tuple[Location, str], Hosted] = {}
+        self._pull_requests: dict[str, Proposed] = {}
+        self._numbers = itertools.count(1)
         emulator.add_resource_type("AWS::CodeCommit::Repository", self._from_template, self._delete)
 
     def ensure(self, location: Location, name: str) -> Hosted:
@@ -75,6 +90,66 @@ class CodeCommit(Service):
             }
             kind = "CodeCommit Repository State Change"
             self.cloud.events.emit(hosted.location, "aws.codecommit", kind, [hosted.arn], detail)
+            for number, pull in list(self._pull_requests.items()):
+                if new and pull.hosted is hosted and (pull.source, pull.status) == (ref, "OPEN"):
+                    self._announce_pull_request(number, "pullRequestSourceBranchUpdated")
+
+    def _announce_pull_request(self, number: str, event: str) -> Json:
+        """Emits an event, and returns the pull request as the API describes it."""
+        hosted = self._pull_requests[number].hosted
+        detail = {"event": event, "pullRequestId": number, "repositoryNames": [hosted.name]}
+        kind = "CodeCommit Pull Request State Change"
+        self.cloud.events.emit(hosted.location, "aws.codecommit", kind, [hosted.arn], detail)
+        return self._described(number)
+
+    def _described(self, number: str) -> Json:
+        pull = self._pull_requests[number]
+        target = {
+            "repositoryName": pull.hosted.name,
+            "sourceReference": pull.source,
+            "destinationReference": pull.destination,
+            "sourceCommit": pull.hosted.git.refs().get(pull.source, ""),
+        }
+        about = {"pullRequestId": number, "title": pull.title, "authorArn": pull.author}
+        return {"pullRequest": about | {"pullRequestStatus": pull.status, "pullRequestTargets": [target]}}
+
+    def _find_pull_request(self, call: Call) -> Proposed:
+        pull = self._pull_requests.get(call.params["pullRequestId"])
+        if pull is None or pull.hosted.location != call.location:
+            raise AwsError("PullRequestDoesNotExistException", "The pull request ID could not be found")
+        self.cloud.authorize(call, pull.hosted.arn)
+        return pull
+
+    def create_pull_request(self, call: Call) -> Json:
+        (target,) = call.params["targets"]
+        hosted = self.ensure(call.location, target["repositoryName"])
+        self.cloud.authorize(call, hosted.arn)
+        source, destination = (
+            "refs/heads/" + target.get(key, "main").removeprefix("refs/heads/")
+            for key in ("sourceReference", "destinationReference")
+        )
+        number = str(next(self._numbers))
+        self._pull_requests[number] = Proposed(hosted, call.params["title"], call.caller.arn, source, destination)
+        return self._announce_pull_request(number, "pullRequestCreated")
+
+    def update_pull_request_status(self, call: Call) -> Json:
+        pull = self._find_pull_request(call)
+        if pull.status == "CLOSED":
+            raise AwsError("InvalidPullRequestStatusUpdateException", "A closed pull request cannot be changed")
+        pull.status = call.params["pullRequestStatus"]
+        return self._announce_pull_request(call.params["pullRequestId"], "pullRequestStatusChanged")
+
+    def get_pull_request(self, call: Call) -> Json:
+        self._find_pull_request(call)
+        return self._described(call.params["pullRequestId"])
+
+    def list_pull_requests(self, call: Call) -> Json:
+        hosted, status = self._open(call), call.params.get("pullRequestStatus")
+        pulls = list(self._pull_requests.items())
+        numbers = [number for number, pull in pulls if pull.hosted is hosted and status in (None, pull.status)]
+        start = int(call.params.get("nextToken", 0))
+        end = start + _PAGE
+        return {"pullRequestIds": numbers[start:end]} | ({"nextToken": str(end)} if end < len(numbers) else {})
 
     def _open(self, call: Call) -> Hosted:
         name = call.params.get("repositoryName")

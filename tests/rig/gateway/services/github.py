@@ -101,6 +101,8 @@ class GitHub:
         password = base64.b64decode(login).decode().partition(":")[2] if scheme == "Basic" else None
         if hosted is None or not self._may_read(hosted, password):
             return Response(401, {"www-authenticate": 'Basic realm="GitHub"'})
+        if not password and time.time() < hosted.limited_until:
+            return Response(429, {"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(hosted.limited_until)})
         return hosted.git.serve(request, "upload-pack")
 
     def _read(self, hosted: Hosted, kind: str, name: str, id_only: bool) -> Response:

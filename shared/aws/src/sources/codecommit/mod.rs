@@ -1,22 +1,31 @@
 //! Reads a CodeCommit repository. Files are fetched with git's protocol, because the API refuses files over 6 MB and
-//! has no archive call.
+//! has no archive call. History comes from the API, because a fetch from CodeCommit cannot be relied on to leave out files.
 
+mod pull_requests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
 use aws_credential_types::Credentials;
 use aws_sdk_codecommit::Client;
+use aws_sdk_codecommit::types::UserInfo;
 use aws_sigv4::sign::v4::{calculate_signature, generate_signing_key};
+use towpath_core::forge::PullRequest;
 use towpath_core::hint::SCOPE;
 use towpath_core::record::digest;
-use towpath_core::registration::Commit;
-use towpath_core::source;
+use towpath_core::registration::{Commit, Registration};
+use towpath_core::source::{self, Source, SourceSpec};
 use towpath_core::task::Fault;
+use towpath_forge::archive::Fetched;
+use towpath_forge::git::history::{self, Node};
+use towpath_forge::git::{Home, Remote, no_revision};
+use towpath_forge::repository::scope;
+use towpath_forge::sources::Reader;
 use url::{Position, Url};
 
-use super::git::Remote;
-use super::history::{self, Node};
-use super::{Adapter, Context, Fetched, Reader, describe, no_revision};
+use super::Adapter;
 use crate::fault::{self, Call};
 use crate::needs::{Access, Need};
 use crate::roles::Session;
@@ -27,23 +36,33 @@ const RECENT_COMMITS: usize = 100;
 const OWN_KEY: &str = "if the repository is under a KMS key of your own, the key's policy must admit that role too";
 
 const REPOSITORY: Access = Access::to("CodeCommit repository", "codecommit:{region}:{account}:{name}")
-    .allowing(&["codecommit:GetBranch", "codecommit:GetCommit", "codecommit:GetRepository", "codecommit:GitPull"])
+    .allowing(&[
+        "codecommit:GetBranch",
+        "codecommit:GetCommit",
+        "codecommit:GetRepository",
+        "codecommit:GitPull",
+        "codecommit:GetPullRequest",
+        "codecommit:ListPullRequests",
+    ])
     .if_missing("");
+const SUBMODULE: Access = Access { actions: &["codecommit:GitPull"], ..REPOSITORY };
 
 #[async_trait]
 impl Adapter for source::CodeCommit {
-    async fn open(&self, context: Context<'_>) -> Result<Box<dyn Reader>, Fault> {
-        let session = context.session;
-        let source::CodeCommit { repository, branch } = self.clone();
-        Ok(Box::new(CodeCommit { client: Client::new(session.config()), session, repository, branch }))
-    }
-
     fn needs(&self) -> Vec<Need> {
         vec![REPOSITORY.on(&self.repository)]
     }
 }
 
-struct CodeCommit {
+/// Returns what the pipeline's role needs in order to fetch the CodeCommit repositories that a registration lists.
+pub fn listed_needs(registration: &Registration) -> Vec<Need> {
+    let is_on_codecommit = matches!(registration.sources.primary, SourceSpec::CodeCommit(_));
+    let names = registration.repositories.iter().filter_map(|url| Some(url.split_once("/v1/repos/")?.1));
+    names.filter(|_| is_on_codecommit).map(|name| SUBMODULE.on(name)).collect()
+}
+
+pub struct CodeCommit {
+    source: Source,
     client: Client,
     session: Session,
     repository: String,
@@ -51,6 +70,11 @@ struct CodeCommit {
 }
 
 impl CodeCommit {
+    pub fn new(session: Session, source: &Source, spec: &source::CodeCommit) -> CodeCommit {
+        let source::CodeCommit { repository, branch } = spec.clone();
+        CodeCommit { source: source.clone(), client: Client::new(session.config()), session, repository, branch }
+    }
+
     fn name(&self) -> String {
         format!("CodeCommit repository {}", self.repository)
     }
@@ -69,9 +93,11 @@ impl CodeCommit {
         let commit = commit.ok_or_else(|| no_revision(&id, &self.name()))?;
         let author = commit.author().and_then(|author| author.email()).unwrap_or_default();
         // The date has the form `1484167798 -0800`.
-        let time = commit.committer().and_then(|committer| committer.date()?.split(' ').next()?.parse().ok());
-        let described = describe(commit.commit_id().unwrap_or(&id), commit.message().unwrap_or_default(), author);
-        Ok(Node { commit: described, parents: commit.parents().to_vec(), time: time.unwrap_or_default() })
+        let time = |person: Option<&UserInfo>| person?.date()?.split(' ').next()?.parse().ok();
+        let (times, message) =
+            ([time(commit.author()), time(commit.committer())], commit.message().unwrap_or_default());
+        let described = Commit::of_git(commit.commit_id().unwrap_or(&id), message, author, times);
+        Ok(Node { commit: described, parents: commit.parents().to_vec(), time: times[1].unwrap_or_default() })
     }
 
     /// Finds a recent commit by the start of its id. Users copy short ids from status, but the API accepts only whole
@@ -90,17 +116,28 @@ impl CodeCommit {
         Err(no_revision(&among, &self.name()))
     }
 
-    async fn remote(&self) -> Result<Remote, Fault> {
+    /// Returns a function that describes the repository to the git client.
+    pub async fn home(&self) -> Result<impl Fn() -> Home + Send + Sync + use<>, Fault> {
         let reply = self.client.get_repository().repository_name(&self.repository).send().await;
         let reply = reply.map_err(|error| self.session.fault_of(&self.call("codecommit:GetRepository"), &error))?;
         let url = reply.repository_metadata.and_then(|metadata| Url::parse(&metadata.clone_url_http?).ok());
         let url = url.ok_or_else(|| Fault::unreachable(format!("{} has no address to clone from", self.name())))?;
-        let (credentials, region, signed) =
-            (self.session.credentials().await?, self.session.region.clone(), url.clone());
-        let login = Box::new(move || Some(login(&credentials, &region, &signed, SystemTime::now())));
-        let denied =
-            format!("codecommit:GitPull on {} is denied; allow it for the pipeline's role; {OWN_KEY}", self.name());
-        Ok(Remote { name: self.name(), url, login, denied, allows_any_commit: false, limit: Default::default() })
+        let (credentials, region) = (self.session.credentials().await?, self.session.region.clone());
+        Ok(move || {
+            let (credentials, region) = (credentials.clone(), region.clone());
+            Home {
+                url: url.clone(),
+                login: Some(Box::new(move |url: &Url| login(&credentials, &region, url, SystemTime::now()))),
+                if_denied: format!("allow codecommit:GitPull on it for the pipeline's role; {OWN_KEY}"),
+                has_lfs: false,
+            }
+        })
+    }
+
+    async fn remote(&self) -> Result<Remote, Fault> {
+        let home = self.home().await?();
+        let (url, scope) = (home.url.clone(), scope(&self.source, Some(home), Default::default()));
+        Ok(Remote::new(self.name(), url, &self.branch, Arc::new(scope)))
     }
 }
 
@@ -116,16 +153,31 @@ impl Reader for CodeCommit {
 
     async fn commit(&self, revision: &str) -> Result<Commit, Fault> {
         let id = revision.to_ascii_lowercase();
-        match id.len() {
-            _ if !id.bytes().all(|digit| digit.is_ascii_hexdigit()) => Err(no_revision(revision, &self.name())),
-            4..40 => self.recent(&id).await,
-            40 => Ok(self.node(id).await?.commit),
-            _ => Err(no_revision(revision, &self.name())),
+        let is_hex = id.bytes().all(|digit| digit.is_ascii_hexdigit());
+        if is_hex && id.len() == 40 {
+            return Ok(self.node(id).await?.commit);
+        }
+        match self.remote().await?.named(revision).await? {
+            Some(id) => Ok(self.node(id).await?.commit),
+            None if is_hex && (4..40).contains(&id.len()) => self.recent(&id).await,
+            None => Err(no_revision(revision, &self.name())),
         }
     }
 
-    async fn zip(&self, revision: &str) -> Result<Fetched, Fault> {
-        self.remote().await?.zip(&self.branch, revision).await
+    async fn zip(&self, revision: &str, pipeline_file: &str) -> Result<Fetched, Fault> {
+        self.remote().await?.zip(revision, pipeline_file).await
+    }
+
+    async fn refs(&self, prefixes: &[&str]) -> Result<BTreeMap<String, String>, Fault> {
+        self.remote().await?.refs(prefixes).await
+    }
+
+    async fn pull_requests(&self) -> Result<Vec<PullRequest>, Fault> {
+        self.list_open().await
+    }
+
+    async fn pull_request(&self, number: u64) -> Result<Option<PullRequest>, Fault> {
+        self.if_open(number).await
     }
 
     async fn commits(&self, from: &str, to: &str, limit: usize) -> Result<Vec<Commit>, Fault> {

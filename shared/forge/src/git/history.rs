@@ -1,4 +1,4 @@
-//! Walks git history on a host whose API returns one commit at a time.
+//! Walks git history one commit at a time, from a host's API or from a fetched pack.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};

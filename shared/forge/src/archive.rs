@@ -3,13 +3,13 @@
 
 use tempfile::TempPath;
 use towpath_core::checkout::{Conversion, Exclusions, incomplete};
+use towpath_core::state::FailReason;
 use towpath_core::task::Fault;
 use towpath_core::text::some_of;
 use towpath_core::{file_name, limits};
 use towpath_engine::archive::{ArchiveError, LayeredArchive, Writer};
 
-use super::archive_fault;
-use towpath_forge::http::scratch_file;
+use crate::http::scratch_file;
 
 /// The files of a revision that could be fetched, and a list of those that could not.
 pub struct Fetched {
@@ -24,12 +24,6 @@ pub struct Missing {
     pub what: String,
 }
 
-impl Missing {
-    pub fn lfs_content(name: &str) -> Missing {
-        Missing { name: name.to_owned(), what: "in Git LFS".to_owned() }
-    }
-}
-
 impl Fetched {
     /// Inspects a zip that a user uploaded. It may come from a checkout whose Git LFS files were never fetched.
     pub fn uploaded(zip: TempPath) -> Result<Fetched, ArchiveError> {
@@ -37,7 +31,7 @@ impl Fetched {
         let small = stack.entries().filter(|entry| conversion.may_be_a_pointer(entry.size));
         for name in small.map(|entry| entry.name.clone()).collect::<Vec<_>>() {
             let content = stack.read(&name, limits::FILE_BYTES)?.unwrap_or_default();
-            missing.extend(conversion.pointer(&content).map(|_| Missing::lfs_content(&name)));
+            missing.extend(conversion.pointer(&content).map(|_| Missing { name, what: "in Git LFS".to_owned() }));
         }
         Ok(Fetched { zip, missing })
     }
@@ -51,10 +45,10 @@ impl Fetched {
         let needed = self.missing.iter().filter(|missing| !exclusions.excludes(&missing.name));
         let needed: Vec<_> = needed.map(|it| format!("{} ({})", file_name::quote(&it.name), it.what)).collect();
         if !needed.is_empty() {
-            let what = format!("a run on AWS cannot get the content of {}", some_of(&needed, 10));
-            return Err(incomplete(&what, "commit it as plain files, or release a zip of a full checkout from S3"));
+            let what = format!("the run cannot get the content of {}", some_of(&needed, 10));
+            return Err(incomplete(&what, "correct that, or commit it as plain files"));
         }
-        if exclusions.is_empty() {
+        if !stack.entries().any(|entry| exclusions.excludes(&entry.name)) {
             return Ok(self.zip);
         }
         let zip = scratch_file()?;
@@ -62,4 +56,10 @@ impl Fetched {
         stack.add_to(&mut writer, |entry| !exclusions.excludes(&entry.name)).map_err(archive_fault)?;
         writer.finish().map(|()| zip).map_err(archive_fault)
     }
+}
+
+/// Returns the fault for a revision that cannot be archived. It is a failure, because no repair helps: only another
+/// revision does.
+pub fn archive_fault(error: ArchiveError) -> Fault {
+    error.into_fault(FailReason::CommandFailed)
 }
