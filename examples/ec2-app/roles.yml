@@ -65,8 +65,10 @@ Resources:
                 Action:
                   - codecommit:GetBranch
                   - codecommit:GetCommit
+                  - codecommit:GetPullRequest
                   - codecommit:GetRepository
                   - codecommit:GitPull
+                  - codecommit:ListPullRequests
                 Resource:
                   - !Sub "arn:${AWS::Partition}:codecommit:${AWS::Region}:${AWS::AccountId}:ec2-app"
               - Effect: Allow

@@ -1,5 +1,6 @@
 //! The client for git hosts, which a laptop and the functions share. `git` speaks git's own protocol to any host, and
-//! `api` speaks to the APIs of GitHub, GitLab and Gitea.
+//! `api` speaks to the APIs of GitHub, GitLab and Gitea. `repository` joins the two, and `sources` is the engine's port on
+//! top of it.
 //!
 //! This crate depends on the core and the engine, and on no AWS SDK.
 

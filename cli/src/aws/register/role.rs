@@ -36,7 +36,8 @@ pub async fn ensure_role(
             )));
         }
     };
-    let source_needs = new.all_sources().flat_map(|source| sources::needs(&source.spec)).collect();
+    let source_needs =
+        new.all_sources().flat_map(|source| sources::needs(&source.spec)).chain(sources::listed_needs(new)).collect();
     let mut roles = PipelineRoles::of(Subject { plan, pipeline, root }, source_needs).map_err(CliError::usage)?;
     let changes = review.keep_what_is_needed(&mut roles, revoke).await?;
     if !changes.needed_by_head.is_empty() {

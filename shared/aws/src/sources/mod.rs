@@ -31,11 +31,6 @@ pub fn adapter(source: &SourceSpec) -> Option<&dyn Adapter> {
     }
 }
 
-/// What an installation does with one provider's sources.
-/// The providers' webhooks. They are not part of [`Adapter`], so that the public function links no code that reads a
-/// source.
-pub const WEBHOOKS: [&Webhook; 1] = [&github::WEBHOOK];
-
 /// What `register` does for the sources of one AWS service.
 #[async_trait]
 pub trait Adapter: Sync {
