@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use towpath_core::checkout::{Conversion, Exclusions, incomplete};
 use towpath_core::file_name;
-use towpath_core::registration::Commit;
+use towpath_core::registration::{Commit, DIRTY};
 use towpath_core::task::{Artifact, Fault, pipeline_prefix};
 use towpath_engine::archive::{DiskFile, Selection, Sha256Writer, name_of, path_of};
 use towpath_engine::blocking;
@@ -16,7 +16,7 @@ use super::git::Git;
 use super::packer::Packer;
 use super::untracked::{Untracked, is_private};
 use super::working_tree::WorkingTree;
-use super::{DIRTY, Scratch, archive_fault, is_in_a_home};
+use super::{Scratch, archive_fault, is_in_a_home};
 use crate::{Home, disk_fault};
 
 /// A folder's content, stored as a source.
