@@ -23,7 +23,9 @@ use crate::error::CliError;
 use crate::project::Project;
 
 pub struct Loaded {
+    /// The plan of the `push` trigger.
     pub plan: Plan,
+    pub definition: Definition,
     /// The warnings, one line each. They have already been printed.
     pub warnings: Vec<String>,
 }
@@ -31,16 +33,23 @@ pub struct Loaded {
 /// Loads the pipeline file, and prints every fault and warning, including those of the buildspecs and appspecs that it
 /// names.
 pub fn load(project: &Project) -> Result<Loaded, CliError> {
-    let (plan, findings) = check(project, &read_pipeline(project)?)?;
+    let (definition, findings) = check(project, &read_pipeline(project)?)?;
     findings.report()?;
-    Ok(Loaded { plan: plan.ok_or_else(CliError::usage_quietly)?, warnings: findings.lines() })
+    let definition = definition.ok_or_else(CliError::usage_quietly)?;
+    Ok(Loaded { plan: definition.plan.clone(), definition, warnings: findings.lines() })
 }
 
 /// Works like [`load`], but reads no other file.
+#[cfg(feature = "aws")]
 pub fn load_alone(project: &Project) -> Result<Plan, CliError> {
+    Ok(load_definition(project)?.plan)
+}
+
+/// Works like [`load`], but reads no other file, and returns the plans of all triggers.
+pub fn load_definition(project: &Project) -> Result<Definition, CliError> {
     let (definition, findings) = parse(project, &read_pipeline(project)?);
     findings.report()?;
-    definition.map(|definition| definition.plan).ok_or_else(CliError::usage_quietly)
+    definition.ok_or_else(CliError::usage_quietly)
 }
 
 /// Returns the pipeline's name, even if the rest of its file is invalid. Prints nothing.
@@ -58,8 +67,8 @@ pub fn name_in(file: &Path) -> Option<String> {
     document.root.get("name")?.text().filter(|name| definition::is_name(name)).map(str::to_owned)
 }
 
-/// Checks the pipeline file and the files that it names. A plan is returned if the pipeline file itself has no fault.
-pub fn check(project: &Project, bytes: &[u8]) -> Result<(Option<Plan>, Findings), CliError> {
+/// Checks the pipeline file and the files that it names. A definition is returned if the pipeline file itself has no fault.
+pub fn check(project: &Project, bytes: &[u8]) -> Result<(Option<Definition>, Findings), CliError> {
     let (definition, mut findings) = parse(project, bytes);
     if let Some(definition) = &definition {
         let tree = tree::Tree::of(project)?;
@@ -67,7 +76,7 @@ pub fn check(project: &Project, bytes: &[u8]) -> Result<(Option<Plan>, Findings)
         scripts::check(&tree, &mut findings);
         findings.add_to_first(unmatched(definition, &tree));
     }
-    Ok((definition.map(|definition| definition.plan), findings))
+    Ok((definition, findings))
 }
 
 /// Warns of `paths` patterns that match no file, because a typo there would skip the stage for ever.

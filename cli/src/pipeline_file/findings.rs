@@ -135,13 +135,35 @@ impl CheckedFile {
         let path = clean(&self.shown.to_string_lossy()).replace('\n', " ");
         let text = self.text.lines().nth(line.saturating_sub(1)).filter(|text| text.len() <= LONGEST_LINE_SHOWN);
         // The line is cleaned one character at a time, so that the columns do not shift.
-        let text: String =
-            text.unwrap_or_default().chars().map(|c| clean(&c.to_string()).pop().unwrap_or('?')).collect();
+        let text = without_credentials(text.unwrap_or_default());
+        let text: String = text.chars().map(|c| clean(&c.to_string()).pop().unwrap_or('?')).collect();
         let Some((start, first)) = text.char_indices().nth(column.saturating_sub(1)) else {
             return Origin::path(path).line(line).char_column(column).into();
         };
         let word = text[start..].find([' ', ':', ',', ']', '}']).unwrap_or(text.len() - start);
         let mark = AnnotationKind::Primary.span(start..start + word.max(first.len_utf8()));
         Snippet::source(text).line_start(line).path(path).annotation(mark).into()
+    }
+}
+
+/// Replaces the user, the password and the query of each address with stars, one for each character, because the
+/// output of `check` often goes to a log.
+fn without_credentials(line: &str) -> String {
+    let stars = |text: &str| "*".repeat(text.chars().count());
+    let hide = |word: &str| {
+        let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
+        let rest = rest.rsplit_once('@').map_or(rest.to_owned(), |(user, host)| format!("{}@{host}", stars(user)));
+        let rest = rest.split_once('?').map_or(rest.clone(), |(path, query)| format!("{path}?{}", stars(query)));
+        format!("{scheme}://{rest}")
+    };
+    line.split(' ').map(hide).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_excerpt_hides_credentials_and_keeps_its_columns() {
+        let shown = super::without_credentials("a: {git: https://ann:pw@host/a?t=1 , to: ann@example.com}");
+        assert_eq!(shown, "a: {git: https://******@host/a?*** , to: ann@example.com}");
     }
 }

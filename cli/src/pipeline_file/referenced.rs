@@ -41,17 +41,21 @@ pub fn check(project: &Project, tree: &Tree, definition: &Definition, findings: 
     let (faults, buildspecs, builds, checked_appspecs) = Default::default();
     let mut checker =
         Checker { project, plan, tree, is_imported, findings, faults, buildspecs, builds, checked_appspecs };
-    let (builds, others): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.kind == FileKind::Buildspec);
-    builds.into_iter().for_each(|file| checker.buildspec(file));
     let mut seen = BTreeSet::new();
-    for file in others.into_iter().filter(|file| !is_switched_off(&plan.steps[file.step])) {
-        match file.kind {
-            _ if !seen.insert((file.position, &file.path, file.in_source)) => {}
-            FileKind::Bundle if file.in_source => checker.bundle_in_source(file),
-            FileKind::Bundle => checker.built_bundle(file, &appspecs),
-            // A laptop skips most steps that read these files, so a missing one is only a warning.
-            _ if file.in_source && !checker.tree.has(&file.path) => checker.missing(file, Severity::Warning),
-            _ => {}
+    for (index, plan) in definition.plans().enumerate() {
+        (checker.plan, checker.builds) = (plan, HashMap::new());
+        let files = files.iter().filter(|file| file.plan == index);
+        let (builds, others): (Vec<_>, Vec<_>) = files.partition(|file| file.kind == FileKind::Buildspec);
+        builds.into_iter().for_each(|file| checker.buildspec(file));
+        for file in others.into_iter().filter(|file| !is_switched_off(&plan.steps[file.step])) {
+            match file.kind {
+                _ if !seen.insert((file.position, &file.path, file.in_source)) => {}
+                FileKind::Bundle if file.in_source => checker.bundle_in_source(file),
+                FileKind::Bundle => checker.built_bundle(file, &appspecs),
+                // A laptop skips most steps that read these files, so a missing one is only a warning.
+                _ if file.in_source && !checker.tree.has(&file.path) => checker.missing(file, Severity::Warning),
+                _ => {}
+            }
         }
     }
     checker.findings.add_to_first(checker.faults);
@@ -59,6 +63,11 @@ pub fn check(project: &Project, tree: &Tree, definition: &Definition, findings: 
 
 pub fn is_switched_off(step: &Step) -> bool {
     step.condition.as_ref().is_some_and(|condition| matches!(&condition.0[..], [Part::Text(word)] if word == "false"))
+}
+
+/// Returns whether the step works only in further sources, whose files `check` does not have.
+fn is_in_another_source(step: &Step) -> bool {
+    step.input.iter().all(|input| matches!(input, ArtifactInput::OtherSource(_)))
 }
 
 /// Lowers errors to warnings unless the file is certain to be the one that runs.
@@ -70,6 +79,9 @@ fn lower_unless_certain<T>(checked: Checked<T>, is_certain: bool) -> Checked<T> 
 impl<'a> Checker<'a> {
     fn buildspec(&mut self, file: &'a NamedFile) {
         let step = &self.plan.steps[file.step];
+        if is_in_another_source(step) {
+            return;
+        }
         let settings = kinds::CodeBuild::deserialize(&step.settings.fixed).unwrap_or_default();
         // On AWS, a named project may supply its own buildspec.
         let may_be_the_projects = file.implied && settings.project.is_some();
@@ -115,6 +127,9 @@ impl<'a> Checker<'a> {
     }
 
     fn built_bundle(&mut self, file: &NamedFile, appspecs: &[String]) {
+        if is_in_another_source(&self.plan.steps[file.step]) {
+            return;
+        }
         let likely = self.plan.steps[file.step].input.iter().rev().find_map(|input| {
             let (artifacts, beside) = self.artifacts_of(input);
             bundle::likely(appspecs, &artifacts, &file.path, beside)

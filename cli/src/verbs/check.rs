@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use towpath_core::definition::Definition;
 use towpath_core::diagnostic::{Diagnostic, Position, Severity};
-use towpath_core::plan::Plan;
+use towpath_core::registration::PUSH_TRIGGER;
 use towpath_core::spec::{self, SpecKind, appspec, buildspec};
 use towpath_core::text::counted;
 
@@ -21,7 +22,7 @@ pub struct Args {
 }
 
 pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
-    let (plan, findings) = match (&args.file, &global.file) {
+    let (definition, findings) = match (&args.file, &global.file) {
         (Some(_), Some(_)) => return Err(CliError::usage("name one file to check: with -f or without, not both")),
         (Some(file), None) => check_file(global, file)?,
         (None, _) => check_pipeline(&Project::locate(global)?)?,
@@ -31,28 +32,28 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
         return if findings.count(Severity::Error) == 0 { Ok(()) } else { Err(CliError::usage_quietly()) };
     }
     findings.report()?;
-    out!("{}", summary(plan.as_ref(), &findings));
+    out!("{}", summary(definition.as_ref(), &findings));
     Ok(())
 }
 
-fn check_pipeline(project: &Project) -> Result<(Option<Plan>, Findings), CliError> {
+fn check_pipeline(project: &Project) -> Result<(Option<Definition>, Findings), CliError> {
     check_with_source(project, &pipeline_file::read_pipeline(project)?)
 }
 
 /// Checks the pipeline file, and also the size limits that would make `run` refuse the working tree.
-fn check_with_source(project: &Project, bytes: &[u8]) -> Result<(Option<Plan>, Findings), CliError> {
-    let (plan, mut findings) = pipeline_file::check(project, bytes)?;
-    if plan.is_some()
+fn check_with_source(project: &Project, bytes: &[u8]) -> Result<(Option<Definition>, Findings), CliError> {
+    let (definition, mut findings) = pipeline_file::check(project, bytes)?;
+    if definition.is_some()
         && let Some(fault) = Tree::of(project)?.past_limits()
     {
         let cause = format!("no run can take this source: {fault}");
         let advice = "the source leaves out whatever .gitignore or `source-exclude` names";
         findings.add_to_first(vec![Diagnostic::error(Position::START, cause, advice)]);
     }
-    Ok((plan, findings))
+    Ok((definition, findings))
 }
 
-fn check_file(global: &Global, file: &Path) -> Result<(Option<Plan>, Findings), CliError> {
+fn check_file(global: &Global, file: &Path) -> Result<(Option<Definition>, Findings), CliError> {
     let path = global.path(file);
     let locate =
         |directory, file| Project::locate(&Global { directory, file, stack: None, pipeline: None, ..global.clone() });
@@ -86,14 +87,27 @@ fn check_file(global: &Global, file: &Path) -> Result<(Option<Plan>, Findings), 
     Ok((None, findings))
 }
 
-fn summary(plan: Option<&Plan>, findings: &Findings) -> String {
+fn summary(definition: Option<&Definition>, findings: &Findings) -> String {
     let files: Vec<String> = findings.files().map(|file| one_line(&file.to_string_lossy())).collect();
     let mut summary = format!("{}: no faults", files.join(", "));
     if let warnings @ 1.. = findings.count(Severity::Warning) {
         summary += &format!(", {}", counted(warnings, "warning"));
     }
-    if let Some(plan) = plan {
-        summary += &format!(" ({})", super::graph::size(plan));
+    match definition {
+        None => summary,
+        Some(Definition { plan, trigger_plans, manual_plan: None, .. }) if trigger_plans.is_empty() => {
+            format!("{summary} ({})", super::graph::size(plan))
+        }
+        Some(definition) => format!("{summary}\n{}", triggers(definition).join("\n")),
     }
-    summary
+}
+
+/// Returns a line for each trigger with the size of its plan, and one for the stages that no trigger runs.
+fn triggers(Definition { plan: push, trigger_plans, manual_plan, .. }: &Definition) -> Vec<String> {
+    let plans = [(PUSH_TRIGGER, push)].into_iter().chain(trigger_plans.iter().map(|(name, plan)| (&**name, plan)));
+    let mut lines: Vec<_> = plans.map(|(name, plan)| format!("  {name}: {}", super::graph::size(plan))).collect();
+    lines.extend(manual_plan.as_ref().map(|plan| {
+        format!("  only with `start --only`: {}", counted(plan.stages.len() - push.stages.len(), "stage"))
+    }));
+    lines
 }

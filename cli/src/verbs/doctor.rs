@@ -1,11 +1,12 @@
 //! `towpath doctor`: checks that the resources which the pipeline file names exist and can be used.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 #[cfg(feature = "aws")]
 use towpath_aws::doctor::title;
-use towpath_core::plan::{EnvValue, Plan, Step};
+use towpath_core::definition::Definition;
+use towpath_core::plan::{EnvValue, Step};
 use towpath_core::spec::buildspec;
 use towpath_core::state::ErrorReason;
 use towpath_core::text::counted;
@@ -31,12 +32,12 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
         return Err(CliError::usage("--aws checks as you, and --stack as the pipeline's roles; give one of the two"));
     }
     let project = Project::locate(global)?;
-    let plan = pipeline_file::load(&project)?.plan;
+    let definition = pipeline_file::load(&project)?.definition;
     let mut checks = if args.aws || global.stack.is_some() {
-        on_aws(global, &project, &plan).await?
+        on_aws(global, &project, &definition).await?
     } else {
         say!("checking this machine's parameters and secrets; for what is on AWS, add --stack NAME or --aws");
-        on_this_machine(&project, &plan, |_| true)
+        on_this_machine(&project, &definition, |_| true)
     };
     checks.sort_by_key(|check| check.result);
     report(global, &checks);
@@ -46,14 +47,16 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
 }
 
 #[cfg(feature = "aws")]
-async fn on_aws(global: &Global, project: &Project, plan: &Plan) -> Result<Vec<Check>, CliError> {
-    let mut checks = crate::aws::doctor::examine(global, project, plan).await?;
-    checks.extend(on_this_machine(project, plan, |step| global.stack.is_none() && !pipeline_file::goes_to_aws(step)));
+async fn on_aws(global: &Global, project: &Project, definition: &Definition) -> Result<Vec<Check>, CliError> {
+    let mut checks = crate::aws::doctor::examine(global, project, &definition.plan).await?;
+    checks.extend(on_this_machine(project, definition, |step| {
+        global.stack.is_none() && !pipeline_file::goes_to_aws(step)
+    }));
     Ok(checks)
 }
 
 #[cfg(not(feature = "aws"))]
-async fn on_aws(global: &Global, _: &Project, _: &Plan) -> Result<Vec<Check>, CliError> {
+async fn on_aws(global: &Global, _: &Project, _: &Definition) -> Result<Vec<Check>, CliError> {
     Err(CliError::needs_aws(if global.stack.is_some() { "--stack" } else { "--aws" }))
 }
 
@@ -62,9 +65,12 @@ fn title(kind: &str) -> &str {
     kind
 }
 
-fn on_this_machine(project: &Project, plan: &Plan, picks: impl Fn(&Step) -> bool) -> Vec<Check> {
+fn on_this_machine(project: &Project, definition: &Definition, picks: impl Fn(&Step) -> bool) -> Vec<Check> {
     let mut wanted = BTreeMap::<(&str, String), Vec<String>>::new();
-    for step in plan.steps.iter().filter(|step| !is_switched_off(step) && picks(step)) {
+    // The manual plan has every step of `push`. A pull request's runs get no secrets on a laptop.
+    let others = definition.trigger_plans.values().filter(|plan| plan.expires.is_none());
+    let plans = others.chain([definition.manual_plan.as_ref().unwrap_or(&definition.plan)]);
+    for step in plans.flat_map(|plan| &plan.steps).filter(|step| !is_switched_off(step) && picks(step)) {
         for value in variables(project, step).into_values() {
             let key = match value {
                 EnvValue::Text(_) => continue,
@@ -77,7 +83,8 @@ fn on_this_machine(project: &Project, plan: &Plan, picks: impl Fn(&Step) -> bool
     let home = Home::locate(&project.file);
     let values = Values::Home(home.path().to_owned());
     let checks = wanted.into_iter().map(|((kind, name), mut steps)| {
-        steps.dedup();
+        let mut seen = BTreeSet::new();
+        steps.retain(|step| seen.insert(step.clone()));
         let fix = format!("write its value to its file under {}", home.path().join(format!("{kind}s")).display());
         check_value(&values, &Resource { kind: kind.to_owned(), name, fix, steps })
     });

@@ -2,7 +2,20 @@ version: 1
 name: every-key
 x-group: &group {application: shop, group: web}
 runner: {image: "aws/codebuild/standard:7.0", compute: small}
+triggers:
+  review: {pull-request: [main, "release/*", "!release/old"], events: [opened, updated]}
+  release: {tag: "v*"}
+  hotfix: {branch: "hotfix/*"}
+  nightly: {schedule: "0 3 * * mon-fri", zone: Europe/Berlin}
+inputs:
+  migrate: {type: flag, default: false}
+  size: {type: choice, of: [small, large], default: small}
+  note: {type: text}
+sources:
+  config: {github: acme/config, branch: stable}
+  data: {s3: "s3://shop/data.zip"}
 environments:
+  box: {account: 333333333333, preview: true}
   dev: {account: 011111111111, region: eu-west-1, vars: {ON: true, WHO: ann@example.com}}
   live:
     regions: [eu-west-1, us-east-1]
@@ -29,7 +42,7 @@ stages:
           make site
           echo "changed=true" >> "$TOWPATH_OUTPUT"
   infra:
-    each: ["*", "!live-us-*"]
+    each: ["*", "!live-us-*", "!box"]
     max-parallel: 2
     tolerate: 1
     tests: false
@@ -68,3 +81,25 @@ stages:
       - ecs: {cluster: shop, service: web, images: images.json}
       - needs: [s3, ecs]
         lambda: {function: smoke, payload: {a/b: [1, null, "${{ run }}"]}}
+  preview:
+    triggers: [review]
+    each: [box]
+    url: https://${{ outputs.preview.app.Host }}/${{ ref }}
+    expires: 3d
+    steps:
+      - name: app
+        cloudformation: {stack: "shop-pr-${{ pull-request.number }}", template: infra/shop.yml}
+    teardown:
+      - run: make clean
+  audit:
+    triggers: [release, hotfix, nightly]
+    steps:
+      - if: ${{ inputs.migrate }}
+        input: {Code: source, Config: "source:config"}
+        env: {WHY: "${{ trigger }} ${{ inputs.size }}", DATA: "${{ sources.data.etag }}"}
+        run: make audit
+  repair:
+    triggers: []
+    steps:
+      - env: {NOTE: "${{ inputs.note }}"}
+        run: make repair

@@ -8,7 +8,13 @@ pub const ENVIRONMENTS: usize = 1_000;
 /// The branches and tags of a repository whose pipeline has triggers for them.
 pub const REFS: usize = 100_000;
 pub const STEPS: usize = 10_000;
-/// The size of a plan, with every step expanded for each of its environments.
+pub const TRIGGERS: usize = 12;
+/// The sources of a pipeline, besides the one that holds its file.
+pub const SOURCES: usize = 10;
+pub const INPUTS: usize = 50;
+/// The size of one input's value. The values are part of the run's record, which most commits write.
+pub const INPUT_BYTES: usize = 1_000;
+/// The size of all the plans of a file, with every step expanded for each of its environments and triggers.
 pub const PLAN_BYTES: usize = 32 << 20;
 /// The total size of the keys and values of one step's outputs.
 pub const OUTPUT_BYTES: usize = 16 << 10;

@@ -3,6 +3,7 @@
 use serde_json::json;
 use towpath_core::definition;
 use towpath_core::plan::{Part, Plan};
+use towpath_core::source::facts;
 
 /// A value that looks like an expression. A value that has been filled in must never be evaluated again.
 const TRAP: &str = "${{ run }}";
@@ -61,6 +62,13 @@ fn value_of(expression: &str) -> Option<String> {
         "environment.region" => "eu-west-1",
         "revision" => "<Revision>",
         "run" => "<Run>",
+        "trigger" => "<Trigger>",
+        "ref" => "<Ref>",
+        "pull-request.number" => "<PullRequest>",
+        _ if expression.starts_with("sources.source.") => {
+            let key = facts::ALL.into_iter().find(|key| *key == &expression[15..])?;
+            return Some(format!("<{:?}>", Part::Source { name: "source".into(), key: key.into() }));
+        }
         "'${{'" => "${{",
         _ if expression.starts_with("placeholder ") => return Some(format!("<{}>", expression[12..].trim())),
         _ => {

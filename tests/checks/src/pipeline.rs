@@ -17,25 +17,37 @@ pub fn check(bytes: &[u8]) -> bool {
     plan(bytes).is_some()
 }
 
-/// Runs every check, and returns the plan if the file is accepted.
+/// Runs every check on the plan of each trigger, and returns that of `push` if the file is accepted.
 pub fn plan(bytes: &[u8]) -> Option<Plan> {
-    let (plan, files) = crate::file::read(bytes, |bytes| {
+    let (plans, files) = crate::file::read(bytes, |bytes| {
         let (definition, warnings) = definition::parse(bytes)?;
-        Ok(((definition.plan, Vec::from_iter(definition.files.into_iter().map(|file| file.path))), warnings))
+        let plans = Vec::from_iter(definition.plans().cloned());
+        assert!(definition.files.iter().all(|file| file.step < plans[file.plan].steps.len()));
+        Ok(((plans, Vec::from_iter(definition.files.into_iter().map(|file| file.path))), warnings))
     })?;
     assert!(files.iter().all(|path| crate::is_confined(path)), "{files:?}");
+    assert!(plans.iter().any(|plan| !plan.stages.is_empty()), "no plan has a stage");
+    plans.iter().filter(|plan| !plan.stages.is_empty()).for_each(can_run);
+    plans.into_iter().next()
+}
+
+fn can_run(plan: &Plan) {
     assert!(plan.lanes.iter().flat_map(|lane| &lane.named).all(|path| crate::is_confined(path)));
-    is_laid_out(&plan);
+    is_laid_out(plan);
     plan.stages.iter().for_each(can_begin);
     plan.steps.iter().for_each(suits_its_driver);
     if plan.steps.len() <= MOST_STEPS_ORDERED {
-        is_ordered(&plan);
+        is_ordered(plan);
     }
-    let stored = serde_json::to_string(&plan).unwrap();
-    assert_eq!(serde_json::from_str::<Plan>(&stored).unwrap(), plan, "it changes in the store");
+    let stored = serde_json::to_string(plan).unwrap();
+    assert_eq!(&serde_json::from_str::<Plan>(&stored).unwrap(), plan, "it changes in the store");
     let graph = Graph::new(plan.clone());
     assert!(plan.steps.iter().enumerate().all(|(index, step)| graph.step_named(&step.id) == Some(index)));
-    Some(plan)
+    // Only a pull request's plan expires.
+    if plan.expires.is_some() {
+        assert!((0..plan.lanes.len()).filter_map(|lane| plan.environment_of(lane)).all(|it| it.preview));
+        assert!(plan.steps.iter().all(|step| !step.self_update));
+    }
 }
 
 fn is_laid_out(plan: &Plan) {
@@ -130,7 +142,7 @@ fn is_ordered(plan: &Plan) {
         assert!(!earlier[index].contains(&index), "{} waits for itself", step.id);
         let inputs = step.input.iter().filter_map(|input| match input {
             ArtifactInput::Step { step, .. } => Some(step),
-            ArtifactInput::Source => None,
+            ArtifactInput::Source | ArtifactInput::OtherSource(_) => None,
         });
         let outputs = step.templates().flat_map(|template| &template.0).filter_map(|part| match part {
             Part::Output { step, .. } => Some(step),

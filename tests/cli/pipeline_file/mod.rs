@@ -3,6 +3,7 @@
 mod check;
 mod graph;
 mod init;
+mod triggers;
 
 use towpath_tests::support::Project;
 

@@ -134,17 +134,31 @@ fn an_automatic_rollback_stays_in_its_scope_and_copies_the_inputs() {
 }
 
 #[test]
-fn a_new_value_of_an_input_or_revision_of_another_source_is_a_change() {
-    let world = World::new("stages: {app: {paths: [app], steps: [run: ok]}}");
-    for (size, config) in [("small", "a"), ("small", "a"), ("large", "a"), ("large", "b"), ("large", "b")] {
+fn a_new_input_ref_or_revision_of_another_source_is_a_change_for_the_lanes_that_read_it() {
+    let stage = |name: &str, step: &str| format!("  {name}: {{needs: [], paths: [app], steps: [{{{step}}}]}}\n");
+    let stages = [
+        stage("size", "env: {A: '${{ inputs.size }}'}, run: ok"),
+        stage("config", "input: 'source:config', run: ok"),
+        stage("fact", "env: {A: '${{ sources.config.revision }}'}, run: ok"),
+        stage("ref", "env: {A: '${{ ref }}'}, run: ok"),
+        stage("variable", "env: {A: $TOWPATH_REF}, run: ok"),
+        stage("none", "run: ok"),
+    ];
+    let head = "inputs: {size: {type: text, default: ''}}\nsources: {config: {github: acme/config}}";
+    let world = World::new(&format!("{head}\nstages:\n{}", stages.concat()));
+    for (size, config, tag) in
+        [("s", "a", "v1"), ("s", "a", "v1"), ("l", "a", "v1"), ("l", "b", "v1"), ("l", "b", "v2")]
+    {
         release_in(&world, "", |spec| {
             let mut source = spec.sources.primary.clone();
             source.commit.revision = config.into();
             spec.sources.others.insert("config".into(), source);
             spec.inputs.insert("size".into(), size.into());
+            spec.trigger.reference = Some(tag.into());
         });
     }
-    assert_eq!(world.runs_of("app.run"), [1, 3, 4]);
+    let runs = ["size", "config", "fact", "ref", "variable", "none"].map(|it| world.runs_of(&format!("{it}.run")));
+    assert_eq!(runs, [vec![1, 3], vec![1, 4], vec![1, 4], vec![1, 5], vec![1, 5], vec![1]]);
 }
 
 #[test]

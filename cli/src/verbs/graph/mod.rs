@@ -10,6 +10,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use towpath_core::plan::window::DAYS;
 use towpath_core::plan::{ArtifactInput, Plan, Window};
+use towpath_core::registration::PUSH_TRIGGER;
 use towpath_core::text::counted;
 
 use crate::Global;
@@ -23,6 +24,10 @@ pub struct Args {
     /// How to draw the plan
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
+
+    /// Draw the plan of this trigger
+    #[arg(long, value_name = "NAME", default_value = PUSH_TRIGGER, conflicts_with = "assembly")]
+    trigger: String,
 
     /// Show every environment of a wide stage, not one for all
     #[arg(long)]
@@ -45,11 +50,12 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     if let Some(folder) = args.assembly {
         return assembly::draw(&global.path(folder), format);
     }
-    let plan = pipeline_file::load_alone(&Project::locate(global)?)?;
+    let definition = pipeline_file::load_definition(&Project::locate(global)?)?;
+    let plan = definition.plan_of(&args.trigger).map_err(CliError::usage)?;
     match format {
-        Format::Text => output::write_stdout(&text::draw(&plan, args.all)),
-        Format::Mermaid => output::write_stdout(&mermaid::draw(&plan, args.all)),
-        Format::Json => output::json(&to_json(&plan)),
+        Format::Text => output::write_stdout(&text::draw(plan, args.all)),
+        Format::Mermaid => output::write_stdout(&mermaid::draw(plan, args.all)),
+        Format::Json => output::json(&to_json(plan)),
     }
     Ok(())
 }
@@ -63,6 +69,7 @@ pub fn size(plan: &Plan) -> String {
 fn input_id(plan: &Plan, input: &ArtifactInput) -> String {
     match input {
         ArtifactInput::Source => "source".to_owned(),
+        ArtifactInput::OtherSource(name) => format!("source:{name}"),
         ArtifactInput::Step { step, secondary: None } => plan.steps[*step].id.clone(),
         ArtifactInput::Step { step, secondary: Some(name) } => format!("{}:{name}", plan.steps[*step].id),
     }

@@ -19,6 +19,12 @@ pub fn draw(plan: &Plan, all: bool) -> String {
         lines.extend(environments(plan, stage, all));
         lines.extend(steps(plan, stage));
     }
+    if let Some(teardown) = &plan.teardown {
+        for stage in &teardown.stages {
+            lines.extend([String::new(), format!("teardown of {}", stage.name)]);
+            lines.extend(steps(teardown, stage));
+        }
+    }
     lines.join("\n") + "\n"
 }
 

@@ -168,7 +168,7 @@ fn read_one(Entry { key, value: node, .. }: &Entry, faults: &mut Faults) -> Envi
     keys::check(node, &keys::ENVIRONMENT, faults);
     // A bad value is replaced by empty text, so that expressions which use it cause no second error.
     let mut environment = Environment {
-        preview: false,
+        preview: node.get("preview").and_then(|node| values::boolean(node, "preview", faults)).unwrap_or(false),
         name: key.chars().take(2 * values::NAME_LENGTH).collect(),
         account: node.get("account").map(|node| account(node, faults).unwrap_or_default()),
         region: node.get("regions").map(|_| String::new()),

@@ -7,11 +7,14 @@ use serde_json::{Value, json};
 use super::expression::Text;
 use super::faults::Faults;
 use super::scope::{Layout, Scope};
+use super::selection::Selection;
 use super::stages::StageSpec;
 use super::steps::{MOST_NAMED_INPUTS, StepSpec};
-use super::{Definition, NamedFile, environments, needs, order, values};
+use super::{NamedFile, environments, needs, order, values};
 use crate::kinds::{FileKind, Inputs, Shape, Use, Validation};
-use crate::plan::{ArtifactInput, EnvValue, Lane, LaneIx, Part, Plan, Settings, Stage, Step, StepIx, Template};
+use crate::plan::{
+    ArtifactInput, EnvValue, InputType, Lane, LaneIx, Part, Plan, Settings, Stage, Step, StepIx, Template,
+};
 use crate::spec::appspec;
 use crate::text::is_name_character;
 use crate::yaml::quote;
@@ -22,10 +25,13 @@ const NEED_BYTES: usize = 16;
 /// CodePipeline's limit on the length of an artifact's name.
 const LONGEST_ARTIFACT: usize = 100;
 
-/// Adds the stages, lanes and steps to `plan`, which has only its name and its environments so far.
-pub(super) fn plan(mut plan: Plan, specs: &[StageSpec], faults: &mut Faults) -> Definition {
+/// Returns the plan of the selected stages, and the files that its steps name.
+pub(super) fn plan(selection: &Selection, faults: &mut Faults) -> (Plan, Vec<NamedFile>) {
+    let (file, specs) = (selection.file, &selection.stages[..]);
+    let (name, environments, inputs) = (file.name.clone(), file.environments.clone(), file.inputs.clone());
+    let mut plan = Plan { name, environments, inputs, refuses_mistakes: true, ..Plan::default() };
     specs.iter().for_each(|spec| lay_out(spec, &mut plan));
-    let layout = Layout::new(specs, &plan);
+    let layout = Layout::new(selection, &plan);
     let (mut steps, mut lane_needs, mut files, mut reads) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     let mut is_ordered = specs.iter().all(|spec| spec.is_ordered && !spec.steps.is_disordered);
     is_ordered &= plan.stages.iter().all(|stage| !stage.lanes.is_empty());
@@ -33,21 +39,22 @@ pub(super) fn plan(mut plan: Plan, specs: &[StageSpec], faults: &mut Faults) -> 
         let mut scope = Scope { layout: &layout, lane, step: range.start, reads: &mut reads, faults };
         let needs = needed_lanes(&specs[*stage], &mut scope);
         is_ordered &= needs.is_some();
-        lane_needs.push(needs.unwrap_or_default());
+        let url = specs[*stage].url.as_ref().and_then(|text| url(text, &mut scope));
+        lane_needs.push((needs.unwrap_or_default(), url));
         for (index, spec) in range.clone().zip(&specs[*stage].steps.list) {
             if !scope.faults.reserve(STEP_BYTES + spec.settings.bytes + spec.needs.len() * NEED_BYTES, spec.position) {
-                return Definition { files, ..Definition::default() };
+                return (Plan::default(), files);
             }
             scope.step = index;
             steps.push(step(spec, &mut scope, &mut files));
         }
     }
     plan.steps = steps;
-    plan.lanes.iter_mut().zip(lane_needs).for_each(|(lane, needs)| lane.needs = needs);
+    plan.lanes.iter_mut().zip(lane_needs).for_each(|(lane, filled)| (lane.needs, lane.url) = filled);
     record_used_artifacts(&mut plan.steps);
     record_named_files(&mut plan, specs, &files);
     order::check(&plan, specs, &reads, is_ordered, faults);
-    Definition { plan, files, ..Definition::default() }
+    (plan, files)
 }
 
 fn lay_out(spec: &StageSpec, plan: &mut Plan) {
@@ -85,6 +92,25 @@ fn needed_lanes(spec: &StageSpec, scope: &mut Scope) -> Option<Vec<LaneIx>> {
     lanes.into_iter().collect::<Option<Vec<_>>>().map(needs::without_repeats)
 }
 
+/// Resolves a stage's `url`. It is shown when the lane has ended, so it may read every step of the lane itself.
+fn url(text: &Text, scope: &mut Scope) -> Option<Template> {
+    let (known, own) = (scope.reads.len(), scope.layout.plan.lanes[scope.lane].steps.clone());
+    let template = scope.template(text);
+    let reads = scope.reads.split_off(known);
+    scope.reads.extend(reads.into_iter().filter(|read| !own.is_empty() && !own.contains(&read.source)));
+    let is_address = match template.as_ref()?.0.first() {
+        Some(Part::Text(start)) => start.starts_with("https://") || start.starts_with("http://"),
+        // A var that is empty in one environment gives that lane no address.
+        None => return None,
+        Some(_) => true,
+    };
+    if !is_address && scope.faults.is_new(text.position, "url") {
+        let cause = format!("`url` is not a web address{}", scope.in_environment());
+        scope.faults.error(text.position, cause, "begin it with `https://` or `http://`, or with an output");
+    }
+    template
+}
+
 fn step(spec: &StepSpec, scope: &mut Scope, files: &mut Vec<NamedFile>) -> Step {
     let lane = &scope.layout.plan.lanes[scope.lane];
     let mut input: Vec<ArtifactInput> = spec.input.iter().filter_map(|text| scope.input(text)).collect();
@@ -93,7 +119,10 @@ fn step(spec: &StepSpec, scope: &mut Scope, files: &mut Vec<NamedFile>) -> Step 
     }
     let env = spec.env.iter().filter_map(|(name, value)| {
         scope.faults.reserve(name.len() + NEED_BYTES, spec.position).then_some(())?;
-        let template = scope.template(value.inner())?;
+        let template = match value {
+            EnvValue::Text(text) => scope.template(text)?,
+            EnvValue::Parameter(name) | EnvValue::Secret(name) => scope.name_template(name)?,
+        };
         Some((name.clone(), EnvValue::map(value, |_| template)))
     });
     let env = env.collect();
@@ -145,6 +174,7 @@ fn condition(text: &Text, scope: &mut Scope) -> Option<Template> {
     let template = scope.template(text)?;
     let word = match &template.0[..] {
         [Part::Output { .. }] => return Some(template),
+        [Part::Input(name)] if scope.layout.plan.inputs[name].kind == InputType::Flag => return Some(template),
         [Part::Text(word)] => word.trim().to_ascii_lowercase(),
         _ => String::new(),
     };
@@ -153,8 +183,7 @@ fn condition(text: &Text, scope: &mut Scope) -> Option<Template> {
     }
     if scope.faults.is_new(text.position, "if") {
         let cause = format!("`if` is neither `true` nor `false`{}", scope.in_environment());
-        let advice =
-            "give it one var or output that is, as in `if: ${{ outputs.test.plan.changed }}`; there are no operators";
+        let advice = "give it one var, flag or output that is, as in `if: ${{ outputs.test.plan.changed }}`; there are no operators";
         scope.faults.error(text.position, cause, advice);
     }
     None
@@ -172,6 +201,8 @@ fn fill_settings(spec: &StepSpec, scope: &mut Scope) -> Settings {
             Use::Artifact if !text.is_literal() => {
                 scope.faults.refuse(text.position, "an artifact's name takes no expression", "write the name itself")
             }
+            Use::Name => scope.name_template(text),
+            _ if spec.kind.is_some_and(|kind| kind.target_keys.contains(&&pointer[1..])) => scope.name_template(text),
             _ => scope.template(text),
         };
         let value = match template {
@@ -250,7 +281,7 @@ fn named_files(spec: &StepSpec, step: &Step, index: StepIx) -> Vec<NamedFile> {
     let in_source = laid_over == [ArtifactInput::Source];
     let file = |kind, path: &str, position, implied| {
         let path = if path == "." { String::new() } else { path.to_owned() };
-        NamedFile { kind, path, step: index, position, implied, in_source }
+        NamedFile { kind, path, plan: 0, step: index, position, implied, in_source }
     };
     let written = spec.settings.texts.iter().filter_map(|(pointer, (text, usage))| {
         let Use::Path(kind) = *usage else { return None };

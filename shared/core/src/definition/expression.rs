@@ -27,18 +27,35 @@ pub(super) enum Piece {
     Region,
     Revision,
     Run,
+    Trigger,
+    Ref,
+    PullRequest,
+    Input(String),
+    /// The name of a source, and the key of a fact about its revision.
+    Source(String, String),
     /// The part after `outputs.`: a step's id, followed by a key.
     Output(String),
     /// The name of a value that the file's author has yet to supply.
     Placeholder(String),
 }
 
-const FIXED: [(&str, Piece); 5] = [
+impl Piece {
+    /// Returns whether only a run can fill the piece in.
+    pub fn needs_run(&self) -> bool {
+        use Piece::*;
+        !matches!(self, Literal(_) | Var(_) | EnvironmentName | Account | Region | Placeholder(_))
+    }
+}
+
+const FIXED: [(&str, Piece); 8] = [
     ("environment.name", Piece::EnvironmentName),
     ("environment.account", Piece::Account),
     ("environment.region", Piece::Region),
     ("revision", Piece::Revision),
     ("run", Piece::Run),
+    ("trigger", Piece::Trigger),
+    ("ref", Piece::Ref),
+    ("pull-request.number", Piece::PullRequest),
 ];
 
 impl Text {
@@ -79,6 +96,8 @@ impl Text {
     pub fn bytes(&self) -> usize {
         let text = |piece: &Piece| match piece {
             Piece::Literal(text) | Piece::Var(text) | Piece::Output(text) | Piece::Placeholder(text) => text.len(),
+            Piece::Input(name) => name.len(),
+            Piece::Source(name, key) => name.len() + key.len(),
             _ => 0,
         };
         self.pieces.iter().map(|piece| size_of::<Piece>() + text(piece)).sum()
@@ -98,6 +117,8 @@ fn piece(expression: &str) -> Option<Piece> {
     }
     match parts[..] {
         ["vars", name] => Some(Piece::Var(name.to_owned())),
+        ["inputs", name] => Some(Piece::Input(name.to_owned())),
+        ["sources", name, key] => Some(Piece::Source(name.to_owned(), key.to_owned())),
         ["outputs", _, _, _, ..] => Some(Piece::Output(parts[1..].join("."))),
         _ => FIXED.iter().find(|(name, _)| *name == expression).map(|(_, piece)| piece.clone()),
     }
@@ -112,10 +133,12 @@ fn advice(expression: &str) -> String {
             "expressions have no operators or functions; work the value out in a `run` step and use its output"
         }
         Some("outputs" | "output" | "steps" | "needs") => "write `outputs.STAGE.STEP.KEY`",
+        Some("inputs" | "input" | "variables") => "write `inputs.NAME`",
+        Some("sources" | "source") => "write `sources.NAME.KEY`, where the name `source` is the pipeline's own",
         Some("secrets" | "secret") => "give the step `env: {NAME: {secret: ID}}`",
         _ => {
-            "use `vars.NAME`, `environment.name`, `environment.account`, `environment.region`, `revision`, `run` \
-             or `outputs.STAGE.STEP.KEY`"
+            "use `vars.NAME`, `environment.name`, `environment.account`, `environment.region`, `revision`, `run`, \
+             `trigger`, `ref`, `pull-request.number`, `inputs.NAME`, `sources.NAME.KEY` or `outputs.STAGE.STEP.KEY`"
         }
     };
     advice.to_owned()

@@ -89,6 +89,17 @@ impl<'a> Faults<'a> {
         found.unwrap_or(position)
     }
 
+    /// Returns an empty collection for checking one trigger's plan. It goes on from this one's counts.
+    pub fn fork(&self) -> Faults<'a> {
+        Faults { lines: self.lines.clone(), errors: self.errors, plan_bytes: self.plan_bytes, ..Faults::new("") }
+    }
+
+    /// Takes over the counts of a [`Faults::fork`], and returns what it found, for the caller to add.
+    pub fn join(&mut self, fork: Faults) -> Vec<Diagnostic> {
+        (self.plan_bytes, self.first_left_out) = (fork.plan_bytes, self.first_left_out.or(fork.first_left_out));
+        fork.found
+    }
+
     pub fn finish<T>(mut self, value: T) -> Checked<T> {
         self.found.sort_by_key(|diagnostic| diagnostic.position);
         if let Some(position) = self.first_left_out {

@@ -12,10 +12,22 @@ pub(super) struct Keys<'a> {
 
 pub(super) const FILE: Keys = Keys {
     within: "the file",
-    known: &["version", "name", "environments", "runner", "paths", "source-exclude", "stages", "imported-from"],
+    known: &[
+        "version",
+        "name",
+        "triggers",
+        "inputs",
+        "sources",
+        "environments",
+        "runner",
+        "paths",
+        "source-exclude",
+        "stages",
+        "imported-from",
+    ],
 };
 pub(super) const ENVIRONMENT: Keys =
-    Keys { within: "an environment", known: &["account", "region", "regions", "role", "vars"] };
+    Keys { within: "an environment", known: &["account", "region", "regions", "role", "vars", "preview"] };
 pub(super) const STAGE: Keys = Keys {
     within: "a stage",
     known: &[
@@ -30,6 +42,10 @@ pub(super) const STAGE: Keys = Keys {
         "window",
         "on-failure",
         "tests",
+        "triggers",
+        "url",
+        "teardown",
+        "expires",
     ],
 };
 /// The keys of a step, apart from the key that names its kind.
@@ -53,7 +69,7 @@ pub(super) const STEP: Keys = Keys {
 };
 
 /// The words that other tools use for towpath's keys.
-const SYNONYMS: [(&str, &[&str]); 9] = [
+const SYNONYMS: [(&str, &[&str]); 11] = [
     ("needs", &["depends-on", "depends", "after", "requires"]),
     ("run", &["script", "command", "commands", "shell"]),
     ("each", &["matrix", "environment", "environments", "for-each"]),
@@ -62,6 +78,8 @@ const SYNONYMS: [(&str, &[&str]); 9] = [
     ("vars", &["env", "variables"]),
     ("env", &["vars", "variables", "environment"]),
     ("if", &["when", "condition"]),
+    ("triggers", &["on"]),
+    ("schedule", &["cron"]),
     ("group", &["deployment-group"]),
 ];
 

@@ -13,7 +13,7 @@ use crate::yaml::{self, Node, quote};
 
 const WINDOW: Keys = Keys { within: "`window`", known: &["days", "from", "to", "zone"] };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct RolloutPolicy {
     pub paths: Option<Vec<String>>,
     pub window: Option<Window>,
@@ -158,7 +158,7 @@ fn minute(node: &Node, key: &str, last: u16, faults: &mut Faults) -> Option<u16>
     minute
 }
 
-fn zone(node: &Node, faults: &mut Faults) -> Option<String> {
+pub(super) fn zone(node: &Node, faults: &mut Faults) -> Option<String> {
     let name = values::text(node, "zone", faults)?.trim();
     if Window::is_zone(name) {
         return Some(name.to_owned());

@@ -4,14 +4,18 @@ use std::collections::HashMap;
 
 use super::expression::{Piece, Text};
 use super::faults::Faults;
+use super::selection::Selection;
 use super::stages::{self, StageSpec};
 use super::steps::StepSpec;
 use crate::diagnostic::Position;
 use crate::plan::{ArtifactInput, Environment, LaneIx, Part, Plan, StageIx, StepIx, Template};
+use crate::registration::PRIMARY_SOURCE;
+use crate::source::facts;
 use crate::yaml::{self, quote};
 
 /// A plan whose stages and lanes are complete while its steps are still being built, with indexes by name.
 pub(super) struct Layout<'a> {
+    pub selection: &'a Selection<'a>,
     pub specs: &'a [StageSpec],
     pub plan: &'a Plan,
     stages: HashMap<&'a str, StageIx>,
@@ -19,10 +23,17 @@ pub(super) struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(specs: &'a [StageSpec], plan: &'a Plan) -> Layout<'a> {
+    pub fn new(selection: &'a Selection<'a>, plan: &'a Plan) -> Layout<'a> {
+        let specs = &selection.stages[..];
         let lanes = plan.lanes.iter().enumerate();
         let lanes = lanes.filter_map(|(index, lane)| Some(((lane.stage, &*plan.environment_of(index)?.name), index)));
-        Layout { specs, plan, stages: specs.iter().map(|spec| &*spec.name).zip(0..).collect(), lanes: lanes.collect() }
+        Layout {
+            selection,
+            specs,
+            plan,
+            stages: specs.iter().map(|spec| &*spec.name).zip(0..).collect(),
+            lanes: lanes.collect(),
+        }
     }
 }
 
@@ -81,7 +92,7 @@ impl<'a> Scope<'a, '_> {
 
     /// Resolves the text of a key that the plan itself depends on. Expressions that only a run can fill in are refused.
     pub fn known_template(&mut self, text: &Text, key: &str) -> Option<Template> {
-        if text.pieces.iter().any(|piece| matches!(piece, Piece::Revision | Piece::Run | Piece::Output(_))) {
+        if text.pieces.iter().any(Piece::needs_run) {
             let advice = "use only `vars` and `environment` here".to_owned();
             return self.refuse(text.position, key, || (format!("`{key}` must be known before a run starts"), advice));
         }
@@ -98,6 +109,11 @@ impl<'a> Scope<'a, '_> {
             Piece::Placeholder(name) => return Some(Part::Text(format!("<{name}>"))),
             Piece::Revision => return Some(Part::Revision),
             Piece::Run => return Some(Part::Run),
+            Piece::Trigger => return Some(Part::Trigger),
+            Piece::Ref => return Some(Part::Ref),
+            Piece::PullRequest => return Some(Part::PullRequest),
+            Piece::Input(name) => return self.run_input(name, position),
+            Piece::Source(name, key) => return self.fact(name, key, position),
             Piece::Output(path) => return self.output(path, position),
             Piece::Var(name) => self.var(name, position)?,
             Piece::EnvironmentName => self.property("name", position, |environment| Some(&environment.name))?,
@@ -105,6 +121,74 @@ impl<'a> Scope<'a, '_> {
             Piece::Region => self.property("region", position, |environment| environment.region.as_ref())?,
         };
         self.faults.reserve(text.len(), position).then(|| Part::Text(text.clone()))
+    }
+
+    /// Resolves the text of a resource's name, which must not lose the pull request's number under another trigger.
+    pub fn name_template(&mut self, text: &Text) -> Option<Template> {
+        if text.pieces.contains(&Piece::PullRequest) && self.layout.selection.lacks_pull_request() {
+            return self.refuse(text.position, "number", || {
+                let cause = "`pull-request.number` would be empty in this name, because the run has no pull request";
+                (cause.to_owned(), "give the stage only `pull-request` triggers, or make two stages".to_owned())
+            });
+        }
+        self.template(text)
+    }
+
+    fn run_input(&mut self, name: &str, position: Position) -> Option<Part> {
+        let selection = self.layout.selection;
+        let inputs = &selection.file.inputs;
+        let is_automatic = !self.layout.specs[self.layout.plan.lanes[self.lane].stage].is_manual();
+        match inputs.get(name) {
+            None => self.refuse(position, name, || {
+                let advice = match inputs.is_empty() {
+                    true => "declare it under `inputs`".to_owned(),
+                    false => yaml::one_of(name, inputs.keys().map(String::as_str)),
+                };
+                (format!("unknown input {}", quote(name)), advice)
+            }),
+            Some(input) if input.default.is_none() && is_automatic && selection.file.has_valid_triggers => {
+                self.refuse(position, name, || {
+                    let cause =
+                        format!("input {} has no `default`, and this stage runs without being asked", quote(name));
+                    (cause, "give the input a `default`, or give the stage `triggers: []`".to_owned())
+                })
+            }
+            Some(_) => Some(Part::Input(name.to_owned())),
+        }
+    }
+
+    fn fact(&mut self, name: &str, key: &str, position: Position) -> Option<Part> {
+        self.named_source(name, position)?;
+        if !facts::ALL.contains(&key) {
+            return self
+                .refuse(position, key, || (format!("a source has no {}", quote(key)), yaml::one_of(key, facts::ALL)));
+        }
+        Some(Part::Source { name: name.to_owned(), key: key.to_owned() })
+    }
+
+    fn named_source(&mut self, name: &str, position: Position) -> Option<ArtifactInput> {
+        let names = &self.layout.selection.file.source_names;
+        if name == PRIMARY_SOURCE {
+            return Some(ArtifactInput::Source);
+        } else if names.contains(name) {
+            return Some(ArtifactInput::OtherSource(name.to_owned()));
+        }
+        self.refuse(position, name, || {
+            let advice = match yaml::closest(name, names.iter().map(String::as_str).chain([PRIMARY_SOURCE])) {
+                Some(known) => format!("did you mean {}?", quote(known)),
+                None => "declare it under `sources` on the registered branch".to_owned(),
+            };
+            (format!("unknown source {}", quote(name)), advice)
+        })
+    }
+
+    fn refuse_in_teardown<T>(&mut self, position: Position) -> Option<T> {
+        self.refuse(position, "teardown", || {
+            let cause = "a `teardown` step cannot use the outputs or artifacts of a step outside `teardown`";
+            let advice =
+                "it also runs after a deployment that failed, so look the value up by the pull request's number";
+            (cause.to_owned(), advice.to_owned())
+        })
     }
 
     fn own_environment(&mut self, what: &str, position: Position) -> Option<&'a Environment> {
@@ -140,8 +224,17 @@ impl<'a> Scope<'a, '_> {
     }
 
     fn stage(&mut self, name: &str, position: Position) -> Option<StageIx> {
-        let known = self.layout.specs.iter().map(|spec| &*spec.name);
-        self.layout.stages.get(name).copied().or_else(|| stages::unknown_stage(name, position, known, self.faults))
+        let selection = self.layout.selection;
+        let known = selection.file.stages.iter().map(|spec| &*spec.name);
+        match self.layout.stages.get(name) {
+            Some(&stage) => Some(stage),
+            None if !self.faults.is_new(position, &format!("stage {name}")) => None,
+            None if !known.clone().any(|known| known == name) => {
+                stages::unknown_stage(name, position, known, self.faults)
+            }
+            None if selection.is_teardown => self.refuse_in_teardown(position),
+            None => selection.refuse_absent(name, position, self.faults),
+        }
     }
 
     pub fn lane_of(&mut self, stage: StageIx, environment: &str, position: Position) -> Option<LaneIx> {
@@ -192,6 +285,10 @@ impl<'a> Scope<'a, '_> {
         let stage = &specs[plan.lanes[lane].stage];
         let Some(&offset) = stage.steps.by_name.get(name) else {
             stage.steps.list.first()?;
+            let deploys = |own: &StageSpec| own.name == stage.name && own.steps.by_name.contains_key(name);
+            if self.layout.selection.is_teardown && self.layout.selection.file.stages.iter().any(deploys) {
+                return self.refuse_in_teardown(position);
+            }
             return self.refuse(position, name, || {
                 let advice = match stages.get(name).and_then(|&stage| specs[stage].steps.list.last()) {
                     Some(last) if id.len() == 1 => format!("name a step of that stage, such as `{name}.{}`", last.name),
@@ -230,6 +327,13 @@ impl<'a> Scope<'a, '_> {
         let written = self.known_text(text, "input")?;
         if written == "source" {
             return Some(ArtifactInput::Source);
+        }
+        // A step that is named `source` keeps its secondary artifacts, unless a source has the same name as one.
+        if let Some(name) = written.strip_prefix("source:") {
+            let own = &self.layout.specs[self.layout.plan.lanes[self.lane].stage].steps;
+            if !own.by_name.contains_key(PRIMARY_SOURCE) || self.layout.selection.file.source_names.contains(name) {
+                return self.named_source(name, text.position);
+            }
         }
         let (id, secondary) = written.split_once(':').map_or((&*written, None), |(id, name)| (id, Some(name)));
         let (step, spec) = self.source(&id.split('.').collect::<Vec<_>>(), text.position)?;

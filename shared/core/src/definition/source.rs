@@ -46,7 +46,10 @@ fn exclusion(node: &Node, faults: &mut Faults) -> Option<String> {
 /// whole repository, and with `prune` delete the existing site.
 pub(super) fn refuse_unintended_publishing(stages: &[StageSpec], faults: &mut Faults) {
     let mut artifacts = Vec::new();
-    for (stage, step) in stages.iter().flat_map(|stage| stage.steps.list.iter().map(move |step| (stage, step))) {
+    for (stage, step) in stages.iter().flat_map(|stage| {
+        let teardown = stage.teardown.iter().flat_map(|steps| &steps.list);
+        stage.steps.list.iter().chain(teardown).map(move |step| (stage, step))
+    }) {
         let Some(kind) = step.kind.filter(|kind| kind.name != kinds::PLACEHOLDER) else { continue };
         let says_what = step.node.get("input").is_some() || step.settings.texts.contains_key("/root");
         if kind.publishes_input && !says_what && step.placeholder.is_none() {

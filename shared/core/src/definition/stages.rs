@@ -1,28 +1,38 @@
 //! Reads `stages`, before they are expanded for their environments.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use super::environments::Environments;
 use super::expression::{self, Text};
 use super::faults::Faults;
+use super::keys;
+use super::needs::{self, Need};
 use super::rollout::{self, RolloutPolicy};
 use super::settings::{self, SettingsSpec};
 use super::steps::{self, Steps};
 use super::values::{self, UniqueNames};
-use super::{keys, needs};
 use crate::diagnostic::Position;
 use crate::plan::{Concurrency, StageIx};
+use crate::registration::PUSH_TRIGGER;
+use crate::time::Span;
 use crate::yaml::{self, Entry, Node, quote};
 use crate::{kinds, limits};
 
 const CONCURRENCIES: [(&str, Concurrency); 3] =
     [("latest", Concurrency::Latest), ("queue", Concurrency::Queue), ("parallel", Concurrency::Parallel)];
 
+#[derive(Clone)]
 pub(super) struct StageSpec {
     pub name: String,
     pub position: Position,
     /// The indexes of the environments that `each` selects. The list is empty only after an error.
     pub each: Option<Vec<usize>>,
+    /// The triggers that the stage runs for. With none, only `start --only` runs it.
+    pub triggers: Vec<String>,
+    /// What `needs` names, or `None` if the stage follows the one above it, which depends on the trigger.
+    pub written_needs: Option<Vec<Need>>,
+    /// The whole stages that the stage needs. The stage above is added when a trigger's stages are selected.
     pub needs: Vec<StageIx>,
     /// The single lanes that the stage needs, each as a stage and the name of one of its environments.
     pub lane_needs: Vec<(StageIx, Text)>,
@@ -31,12 +41,32 @@ pub(super) struct StageSpec {
     pub tolerate: usize,
     pub fail_fast: bool,
     pub policy: RolloutPolicy,
-    pub steps: Steps,
+    pub steps: Rc<Steps>,
+    pub url: Option<Text>,
+    pub teardown: Option<Rc<Steps>>,
+    pub expires: Option<Span>,
+    /// The stage's YAML, kept for the positions of its keys.
+    pub node: Node,
     /// Whether the stage's `needs` were read without errors.
     pub is_ordered: bool,
 }
 
-/// Reads all stages. Returns none if the file has too many steps.
+impl StageSpec {
+    pub fn runs_for(&self, trigger: &str) -> bool {
+        self.triggers.iter().any(|own| own == trigger)
+    }
+
+    pub fn is_manual(&self) -> bool {
+        self.triggers.is_empty()
+    }
+
+    /// Returns the position of a key's value, or of the stage's name if the key is absent.
+    pub fn position_of(&self, key: &str) -> Position {
+        self.node.get(key).map_or(self.position, |node| node.position)
+    }
+}
+
+/// Reads all stages, apart from their `triggers`. Returns none if the file has too many steps.
 pub(super) fn read(root: &Node, environments: &mut Environments, faults: &mut Faults) -> Vec<StageSpec> {
     let runner = settings::runner(root.get("runner"), faults);
     let paths = root.get("paths").map(|node| rollout::paths(node, faults));
@@ -50,7 +80,8 @@ pub(super) fn read(root: &Node, environments: &mut Environments, faults: &mut Fa
     for entry in entries {
         names.take(&entry.key, entry.position, "stage", faults);
         let each = entry.value.get("each").map(|each| environments.select(each, faults));
-        let written = entry.value.get("steps").and_then(Node::list).map_or(0, <[_]>::len);
+        let written = |key| entry.value.get(key).and_then(Node::list).map_or(0, <[_]>::len);
+        let written = written("steps") + written("teardown");
         steps += written.max(1) * each.as_ref().map_or(1, |each| each.len().max(1));
         if steps > limits::STEPS {
             let cause =
@@ -83,7 +114,7 @@ fn read_one(entry: &Entry, runner: &SettingsSpec, paths: Option<&Vec<String>>, f
     let fail_fast = node.get("fail-fast").and_then(|node| values::boolean(node, "fail-fast", faults));
     let within = format!("stage {}", quote(&entry.key));
     let steps = keys::required(node, "steps", &within, "add some, such as `steps: [{run: make}]`", faults);
-    let steps = steps.map(|node| steps::read(node, runner, faults)).unwrap_or_default();
+    let steps = steps.map(|node| steps::read(node, "steps", runner, faults)).unwrap_or_default();
     let concurrency = node.get("concurrency").and_then(|node| concurrency(node, faults)).unwrap_or_default();
     let policy = rollout::read(node, paths, concurrency, &steps, faults);
     faults.reserve(policy.paths.iter().flatten().map(|pattern| pattern.len() + 3).sum(), entry.position);
@@ -92,6 +123,8 @@ fn read_one(entry: &Entry, runner: &SettingsSpec, paths: Option<&Vec<String>>, f
         name: entry.key.chars().take(2 * values::NAME_LENGTH).collect(),
         position: entry.position,
         each: None,
+        triggers: vec![PUSH_TRIGGER.to_owned()],
+        written_needs: None,
         needs: Vec::new(),
         lane_needs: Vec::new(),
         concurrency,
@@ -99,9 +132,22 @@ fn read_one(entry: &Entry, runner: &SettingsSpec, paths: Option<&Vec<String>>, f
         tolerate: tolerate.unwrap_or(0),
         fail_fast: fail_fast.unwrap_or(max_parallel.is_some()),
         policy,
-        steps,
+        steps: Rc::new(steps),
+        url: node.get("url").and_then(|node| Text::read(node, "url", faults)),
+        teardown: node.get("teardown").map(|node| Rc::new(teardown(node, runner, faults))),
+        expires: node.get("expires").and_then(|node| values::span(node, "expires", faults)),
+        node: node.clone(),
         is_ordered: true,
     }
+}
+
+fn teardown(node: &Node, runner: &SettingsSpec, faults: &mut Faults) -> Steps {
+    let steps = steps::read(node, "teardown", runner, faults);
+    for step in steps.list.iter().filter(|step| step.is(kinds::APPROVAL)) {
+        let advice = "remove it; a preview is removed without asking anyone";
+        faults.error(step.position, "`teardown` cannot have an approval", advice);
+    }
+    steps
 }
 
 fn concurrency(node: &Node, faults: &mut Faults) -> Option<Concurrency> {
@@ -120,7 +166,6 @@ fn concurrency(node: &Node, faults: &mut Faults) -> Option<Concurrency> {
 fn read_needs(entries: &[Entry], stages: &mut [StageSpec], faults: &mut Faults) {
     let names: Vec<&str> = entries.iter().map(|entry| &*entry.key).collect();
     let by_name: BTreeMap<&str, StageIx> = names.iter().copied().zip(0..).collect();
-    let mut all = Vec::new();
     for (index, (entry, stage)) in entries.iter().zip(stages.iter_mut()).enumerate() {
         let (needs, complete) = needs::read(&entry.value, index, faults, &mut |need, position, faults| {
             let (name, lane) = need.split_once('.').map_or((need, None), |(name, lane)| (name, Some(lane)));
@@ -133,13 +178,8 @@ fn read_needs(entries: &[Entry], stages: &mut [StageSpec], faults: &mut Faults) 
             }
             Some(target)
         });
-        let implied = needs.iter().filter(|need| need.written.is_none()).map(|need| need.target);
-        stage.needs = needs::without_repeats(implied.chain(stage.needs.iter().copied()));
+        stage.written_needs = entry.value.get("needs").map(|_| needs);
         stage.is_ordered = complete;
-        all.push(needs);
-    }
-    if !needs::refuse_cycles(&all, &names, "stages", faults) {
-        stages.iter_mut().for_each(|stage| stage.is_ordered = false);
     }
 }
 

@@ -21,7 +21,7 @@ const MOST_RETRIES: usize = 100;
 /// The most named inputs of a step. CodeBuild accepts twelve secondary sources, and towpath may need one of them.
 pub(super) const MOST_NAMED_INPUTS: usize = 11;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Steps {
     pub list: Vec<StepSpec>,
     pub by_name: BTreeMap<String, usize>,
@@ -29,6 +29,7 @@ pub(super) struct Steps {
     pub is_disordered: bool,
 }
 
+#[derive(Clone)]
 pub(super) struct StepSpec {
     pub name: String,
     pub position: Position,
@@ -59,6 +60,16 @@ impl StepSpec {
         self.kind.is_some_and(|own| own.name == kind)
     }
 
+    /// Returns whether the step holds back the steps after it: it is an approval, a bake or a placeholder.
+    pub fn is_guard(&self) -> bool {
+        self.is(kinds::APPROVAL) || self.is(kinds::BAKE) || self.placeholder.is_some()
+    }
+
+    /// Returns the position of a step key's value, or of the step if the key is absent.
+    pub fn position_of_key(&self, key: &str) -> Position {
+        self.node.get(key).map_or(self.position, |node| node.position)
+    }
+
     /// Returns the position of a setting's value, or of the kind's own key if the setting is absent.
     pub fn position_of(&self, key: &str) -> Position {
         let Some(kind) = self.kind.and_then(|kind| self.node.entry(kind.name)) else { return self.position };
@@ -66,12 +77,15 @@ impl StepSpec {
     }
 }
 
-pub(super) fn read(node: &Node, runner: &SettingsSpec, faults: &mut Faults) -> Steps {
+/// Reads the list under `key`, which is `steps` or `teardown`.
+pub(super) fn read(node: &Node, key: &str, runner: &SettingsSpec, faults: &mut Faults) -> Steps {
     let nodes = node.list().unwrap_or_default();
     if node.is_null() || node.list().is_some_and(<[_]>::is_empty) {
-        faults.error(node.position, "`steps` is empty", "add one, such as `- run: make`, or remove the stage");
+        let advice =
+            format!("add one, such as `- run: make`, or remove {}", if key == "steps" { "the stage" } else { "it" });
+        faults.error(node.position, format!("`{key}` is empty"), advice);
     } else if nodes.is_empty() {
-        let cause = format!("`steps` must be a list, not {}", node.describe());
+        let cause = format!("`{key}` must be a list, not {}", node.describe());
         faults.error(node.position, cause, "begin each step with `- `");
     }
     let mut list: Vec<StepSpec> = nodes.iter().map(|node| read_one(node, runner, faults)).collect();

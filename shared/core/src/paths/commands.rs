@@ -1,4 +1,4 @@
-//! Finds the source files that a step's commands mention, and whether the commands use the revision.
+//! Finds the source files that a step's commands mention, and whether the commands use the revision or the trigger.
 //!
 //! Commands are split into words and never interpreted. A word that only happens to be a file's name causes a needless
 //! run, which is safer than a missed one.
@@ -10,6 +10,7 @@ use crate::task::Fault;
 use crate::{file_name, shell};
 
 const REVISION_VARIABLES: [&str; 2] = ["TOWPATH_REVISION", "CODEBUILD_RESOLVED_SOURCE_VERSION"];
+const TRIGGER_VARIABLES: [&str; 2] = ["TOWPATH_TRIGGER", "TOWPATH_REF"];
 /// Programs that read their commands from a default file, each with that file's name.
 const TASK_RUNNERS: [(&str, &str); 5] = [
     ("make", "Makefile"),
@@ -24,6 +25,15 @@ pub(super) struct Mentions {
     pub files: BTreeSet<String>,
     pub folders: BTreeSet<String>,
     pub revision: bool,
+    /// Whether the run's trigger or its ref is read.
+    pub trigger: bool,
+}
+
+impl Mentions {
+    fn note_variables(&mut self, text: &str) {
+        self.revision |= REVISION_VARIABLES.iter().any(|variable| text.contains(variable));
+        self.trigger |= TRIGGER_VARIABLES.iter().any(|variable| text.contains(variable));
+    }
 }
 
 /// Scans commands and caches the results, because the lanes of a stage mostly have the same commands.
@@ -60,7 +70,7 @@ impl<'p> Scanner<'p> {
                 scripts.filter_map(|script| script.as_str()).for_each(|script| self.read(script, folder, &mut found));
             } else {
                 // A program in another language can still read the variable.
-                found.revision |= names_revision(&text);
+                found.note_variables(&text);
             }
             opened.insert(file);
         }
@@ -71,7 +81,7 @@ impl<'p> Scanner<'p> {
     /// Adds the paths that `text` mentions to `found`. A path may be relative to the root, to the script's own folder,
     /// or to a folder that `cd` or `-C` has named.
     fn read(&self, text: &str, folder: &str, found: &mut Mentions) {
-        found.revision |= shell::code_lines(text).any(|(_, line)| names_revision(line));
+        shell::code_lines(text).for_each(|(_, line)| found.note_variables(line));
         let is_break = |c: char| c.is_whitespace() || ";|&<>()'\"`=,:@".contains(c);
         let mut bases = BTreeSet::from([String::new(), folder.to_owned()]);
         let mut previous = "";
@@ -95,10 +105,6 @@ impl<'p> Scanner<'p> {
         let folder = format!("{path}/");
         self.paths.get(self.paths.partition_point(|path| *path < folder)).is_some_and(|path| path.starts_with(&folder))
     }
-}
-
-fn names_revision(text: &str) -> bool {
-    REVISION_VARIABLES.iter().any(|variable| text.contains(variable))
 }
 
 /// Returns the literal part of a path: without a leading variable, and up to the first part that the shell would

@@ -81,8 +81,8 @@ pub fn digest_lanes(plan: &mut Plan, tree: &mut impl Tree) -> Result<(), Fault> 
         let is_matched = |path: &String| paths.binary_search(path).is_ok_and(|at| verdicts[at] == Some(true));
         let mut named = Vec::new();
         for lane in stage.lanes.clone() {
-            let Mentions { files, folders, revision } = mentions(plan, lane, &mut scanner, tree)?;
-            plan.lanes[lane].uses_revision = revision;
+            let Mentions { files, folders, revision, trigger } = mentions(plan, lane, &mut scanner, tree)?;
+            (plan.lanes[lane].uses_revision, plan.lanes[lane].uses_trigger) = (revision, trigger);
             // If `paths` has patterns, they decide which part of a mentioned folder counts.
             let folders = folders.into_iter().filter(|_| patterns.is_empty());
             let mentioned = files.into_iter().filter(|file| !is_matched(file));
@@ -137,7 +137,7 @@ fn mentions(plan: &Plan, lane: LaneIx, scanner: &mut Scanner, tree: &mut impl Tr
     let mut all = Mentions::default();
     for step in plan.steps[plan.lanes[lane].steps.clone()].iter().filter(|step| !step.is_approval()) {
         let mut parts = step.templates().flat_map(|template| &template.0);
-        all.revision |= parts.any(|part| matches!(part, Part::Revision | Part::Run));
+        all.revision |= parts.any(|part| part.reads_revision() || *part == Part::Run);
         if !step.runs_commands() {
             continue;
         }
@@ -150,6 +150,7 @@ fn mentions(plan: &Plan, lane: LaneIx, scanner: &mut Scanner, tree: &mut impl Tr
             commands.map(str::to_owned).chain(env.map(|value| value.inner().render(&unknown))).collect();
         let found = scanner.scan(&lines.join("\n"), step.descriptor().buildspec(&settings), tree)?;
         all.revision |= found.revision;
+        all.trigger |= found.trigger;
         if step.reads_source() {
             all.files.extend(found.files);
             all.folders.extend(found.folders);

@@ -142,6 +142,9 @@ pub struct Lane {
     /// Whether an expression, a command or a script of the lane reads the revision or `${{ run }}`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub uses_revision: bool,
+    /// Whether a command or a script of the lane reads the variable that holds the run's trigger or its ref.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uses_trigger: bool,
     /// The address at which people can see what the lane deployed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<Template>,
@@ -229,6 +232,8 @@ impl Step {
 #[serde(rename_all = "snake_case")]
 pub enum ArtifactInput {
     Source,
+    /// The source with this name under `sources`.
+    OtherSource(String),
     /// A step's primary artifact, or its secondary artifact with the given name.
     Step {
         step: StepIx,

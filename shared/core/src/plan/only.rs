@@ -17,11 +17,16 @@ impl Step {
         self.input.contains(&ArtifactInput::Source) && !self.only_waits()
     }
 
+    /// Returns whether the step reads the primary source or any other.
+    pub fn reads_any_source(&self) -> bool {
+        self.input.iter().any(|input| !matches!(input, ArtifactInput::Step { .. })) && !self.only_waits()
+    }
+
     /// Returns the steps whose artifacts or outputs this step reads, possibly with repeats.
     pub fn producers(&self) -> impl Iterator<Item = StepIx> {
         let artifacts = self.input.iter().filter_map(|input| match input {
             ArtifactInput::Step { step, .. } => Some(*step),
-            ArtifactInput::Source => None,
+            ArtifactInput::Source | ArtifactInput::OtherSource(_) => None,
         });
         let parts = self.templates().flat_map(|template| &template.0);
         artifacts.chain(parts.filter_map(|part| if let Part::Output { step, .. } = part { Some(*step) } else { None }))

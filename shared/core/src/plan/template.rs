@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::StepIx;
+use crate::registration::PRIMARY_SOURCE;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -15,7 +16,32 @@ pub enum Part {
     Text(String),
     Revision,
     Run,
-    Output { step: StepIx, key: String },
+    Output {
+        step: StepIx,
+        key: String,
+    },
+    /// The name of the run's trigger.
+    Trigger,
+    /// The short name of the run's branch or tag.
+    Ref,
+    /// The number of the run's pull request.
+    PullRequest,
+    Input(String),
+    /// What a source says of its pinned revision. The key is one of [`crate::source::facts`].
+    Source {
+        name: String,
+        key: String,
+    },
+}
+
+impl Part {
+    /// Returns whether the part is the revision of the primary source, or a fact that goes with that revision.
+    pub fn reads_revision(&self) -> bool {
+        match self {
+            Part::Source { name, .. } => name == PRIMARY_SOURCE,
+            other => *other == Part::Revision,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::iter::once;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::is_default;
-use crate::registration::{Commit, PUSH_TRIGGER, push_trigger};
+use crate::plan::Part;
+use crate::registration::{Commit, PRIMARY_SOURCE, PUSH_TRIGGER, push_trigger};
+use crate::source::facts;
 use crate::state::Cause;
 use crate::task::Artifact;
 
@@ -144,17 +145,39 @@ impl RunSpec {
         self.trigger.cause == Cause::Push && is_push_trigger(&self.trigger.name) && self.scope.is_default()
     }
 
-    /// Returns what a step may depend on although the plan does not hold it: the values of the inputs and the revisions
-    /// of the other sources. Returns `None` if there are neither.
-    pub(crate) fn unplanned_values(&self) -> Option<Value> {
-        let revisions: BTreeMap<_, _> =
-            self.sources.others.iter().map(|(name, it)| (name, &it.commit.revision)).collect();
-        (!self.inputs.is_empty() || !revisions.is_empty()).then(|| json!([self.inputs, revisions]))
+    /// Returns the pinned source with this name in the pipeline file.
+    pub fn source(&self, name: &str) -> Option<&PinnedSource> {
+        if name == PRIMARY_SOURCE { Some(&self.sources.primary) } else { self.sources.others.get(name) }
+    }
+
+    /// Returns the text of a part that the spec alone decides, and `None` for the run's number and for an output. A
+    /// value that the run lacks is the empty text.
+    pub fn fill(&self, part: &Part) -> Option<String> {
+        let value = match part {
+            Part::Run | Part::Output { .. } => return None,
+            Part::Text(text) => Some(text.clone()),
+            Part::Revision => Some(self.revision().to_owned()),
+            Part::Trigger => Some(self.trigger.name.clone()),
+            Part::Ref => self.trigger.reference.clone(),
+            Part::PullRequest => self.scope.pull_request().map(|number| number.to_string()),
+            Part::Input(name) => self.inputs.get(name).cloned(),
+            Part::Source { name, key } => {
+                self.source(name).and_then(|PinnedSource { commit, .. }| match key.as_str() {
+                    facts::REVISION => Some(commit.revision.clone()),
+                    facts::SUBJECT => Some(commit.subject.clone()),
+                    facts::AUTHOR => Some(commit.author.clone()),
+                    key => commit.facts.get(key).cloned(),
+                })
+            }
+        };
+        Some(value.unwrap_or_default())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

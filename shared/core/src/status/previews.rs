@@ -47,7 +47,6 @@ impl StoredRun {
         let mut url = String::new();
         for part in &template.0 {
             url += &match part {
-                Part::Text(text) => text.clone(),
                 Part::Run => {
                     self.record.options.rollback.as_ref().map_or(self.record.run.number, |it| it.to).to_string()
                 }
@@ -56,7 +55,7 @@ impl StoredRun {
                         self.step_record(plan, *step).filter(|it| it.has_results() && it.sealed.get(key).is_none());
                     step?.outputs.get(key).filter(|value| !value.contains(MARK))?.clone()
                 }
-                Part::Revision => self.record.spec.revision().to_owned(),
+                other => self.record.spec.fill(other)?,
             };
         }
         // An output of the lane's own shows that the address exists, even if a later test fails or an approval waits.

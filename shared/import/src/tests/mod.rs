@@ -100,6 +100,7 @@ impl Outcome {
     fn input(&self, id: &str) -> Vec<String> {
         let show = |input: &ArtifactInput| match input {
             ArtifactInput::Source => "source".to_owned(),
+            ArtifactInput::OtherSource(name) => format!("source:{name}"),
             ArtifactInput::Step { step, secondary: None } => self.plan.steps[*step].id.clone(),
             ArtifactInput::Step { step, secondary: Some(name) } => format!("{}:{name}", self.plan.steps[*step].id),
         };

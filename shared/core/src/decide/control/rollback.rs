@@ -323,7 +323,7 @@ impl RunContext<'_, '_> {
                 missing.extend((is_gone || !record.has_results()).then(|| format!("what {} made", record.id)));
             }
             let step = &plan.steps[step];
-            if step.reads_source() && self.record.spec.archives().any(|it| !self.tx.blob_exists(&it.key)) {
+            if step.reads_any_source() && self.record.spec.archives().any(|it| !self.tx.blob_exists(&it.key)) {
                 missing.push("its source".to_owned());
             }
             for feeder in step.producers().filter(|&feeder| plan.steps[feeder].lane != lane) {

@@ -16,7 +16,8 @@ impl RunContext<'_, '_> {
         let (planned, lane) = (&plan.steps[step], plan.steps[step].lane);
         let is_its_own = matches!(self.condition(step), Ok(false));
         let reads_own_lane = is_its_own && plan.own_step_read_by_if(planned).is_some();
-        let is_fixed = is_its_own && matches!(planned.condition.as_ref().map(|it| &it.0[..]), Some([Part::Text(_)]));
+        let is_fixed = is_its_own
+            && matches!(planned.condition.as_ref().map(|it| &it.0[..]), Some([Part::Text(_) | Part::Input(_)]));
         let why = match is_its_own {
             true => format!("the `if` of {} is false", planned.id),
             false => format!("an `if` kept {} from running, as {message}", planned.id),

@@ -8,6 +8,7 @@ use crate::decide::context::RunContext;
 use crate::plan::{ArtifactInput, LaneIx, Part, StepIx, Template};
 use crate::record::{Composition, LaneRecord, LaneSuccess, Provenance, StepRecord, digest, keys};
 use crate::registration::short_revision;
+use crate::source::facts;
 use crate::state::{SkipReason, StepState};
 
 /// More inputs than this are hashed into one, to keep a lane's records small.
@@ -102,8 +103,9 @@ impl RunContext<'_, '_> {
         let manner = (step.timeout, step.retries, step.self_update, step.condition.is_some());
         let planned = [json!(step.name), json!(step.kind), step.settings.fixed.clone(), json!(needs), json!(inputs)];
         let items = planned.into_iter().chain([json!(env), json!(holes), json!(texts)]);
-        // An expression names an input without its value, so the values are hashed too, for every step.
-        items.chain(self.record.spec.unplanned_values()).chain([json!(manner)]).collect()
+        let trigger = &self.record.spec.trigger;
+        let variables = plan.lanes[step.lane].uses_trigger.then(|| json!([trigger.name, trigger.reference]));
+        items.chain(variables).chain([json!(manner)]).collect()
     }
 
     /// Returns the value to hash for an input. An artifact whose content digest is unknown is represented by its key,
@@ -111,6 +113,9 @@ impl RunContext<'_, '_> {
     fn input_content(&mut self, lane: LaneIx, input: &ArtifactInput, with_results: bool) -> Value {
         match input {
             ArtifactInput::Source => Value::Null,
+            ArtifactInput::OtherSource(name) => {
+                json!({"source": name, "revision": self.record.spec.source(name).map(|it| &it.commit.revision)})
+            }
             ArtifactInput::Step { step, secondary } if self.plan.steps[*step].lane == lane => {
                 json!([self.plan.steps[*step].name, secondary])
             }
@@ -130,7 +135,12 @@ impl RunContext<'_, '_> {
             }
             Part::Output { step, key } if !with_results => json!([self.plan.steps[*step].id, key]),
             Part::Output { step, key } => json!({"output": self.step(*step).output_identity(key)}),
-            other => json!(other),
+            Part::Text(_) | Part::Run => json!(part),
+            // Two branches may hold the same revision, so the branch counts by its value, as the ref does.
+            Part::Source { key, .. } if key == facts::BRANCH => json!([part, self.record.spec.fill(part)]),
+            // What changes with every commit counts by name. A lane that reads it follows the lanes that it needs.
+            _ if part.reads_revision() => json!(part),
+            _ => json!([part, self.record.spec.fill(part)]),
         });
         parts.collect()
     }

@@ -114,7 +114,14 @@ impl RunContext<'_, '_> {
     }
 
     fn artifact(&mut self, input: &ArtifactInput) -> Result<Artifact, NotStarted> {
-        let ArtifactInput::Step { step, secondary } = input else { return Ok(self.record.spec.archive().clone()) };
+        let (step, secondary) = match input {
+            ArtifactInput::Step { step, secondary } => (step, secondary),
+            ArtifactInput::Source => return Ok(self.record.spec.archive().clone()),
+            ArtifactInput::OtherSource(name) => {
+                let missing = || failed(format!("this run has no revision of the source {name}; start a new run"));
+                return self.record.spec.source(name).map(|source| source.archive.clone()).ok_or_else(missing);
+            }
+        };
         let mut step = match self.rollback_to().filter(|_| self.plan.is_kept_in_rollback(*step)) {
             Some(to) => self.step_of_run(to, *step),
             None => self.feeder(*step),
@@ -130,12 +137,11 @@ impl RunContext<'_, '_> {
 
     fn fill(&self, part: &Part, earlier: &EarlierSteps) -> String {
         match part {
-            Part::Text(text) => text.clone(),
-            Part::Revision => self.record.spec.revision().to_owned(),
             Part::Run => self.rollback_to().unwrap_or(self.number()).to_string(),
             Part::Output { step, key } => {
                 earlier.get(step).and_then(|step| step.outputs.get(key)).cloned().unwrap_or_default()
             }
+            other => self.record.spec.fill(other).unwrap_or_default(),
         }
     }
 

@@ -6,6 +6,8 @@ mod order;
 mod plans;
 mod protocol;
 mod rollout;
+mod triggers;
+mod unreviewed;
 
 use super::{Definition, parse};
 use crate::plan::{Plan, Step};
