@@ -239,6 +239,7 @@ Resources:
                 Resource:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/plans/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pipelines/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pull-requests/*
               # Without this statement, S3 answers "access denied" for a blob that does not exist.
               - Sid: MissingBlobs
                 Effect: Allow
@@ -515,17 +516,21 @@ Resources:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/plans/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/approvals/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pipelines/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pull-requests/*
               - Sid: Retention
                 Effect: Allow
                 Action: s3:DeleteObject
                 Resource:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/approvals/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pipelines/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pull-requests/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/plans/*
               - Sid: ResumeUploads
                 Effect: Allow
                 Action: s3:ListMultipartUploadParts
-                Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/pipelines/*
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pipelines/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pull-requests/*
               - Sid: FindUploads
                 Effect: Allow
                 Action: s3:ListBucketMultipartUploads
@@ -537,7 +542,7 @@ Resources:
                 Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}
               - Sid: PipelineRoles
                 Effect: Allow
-                Action: sts:AssumeRole
+                Action: [sts:AssumeRole, sts:TagSession]
                 Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/towpath-pipeline-*
               - Sid: Subscribe
                 Effect: Allow
@@ -789,6 +794,7 @@ Resources:
                 Resource:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/plans/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pipelines/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/pull-requests/*
               - Sid: WhatApprovalsShow
                 Effect: Allow
                 Action: s3:GetObject
@@ -800,7 +806,7 @@ Resources:
                 Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}
               - Sid: PipelineRoles
                 Effect: Allow
-                Action: sts:AssumeRole
+                Action: [sts:AssumeRole, sts:TagSession]
                 Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/towpath-pipeline-*
               - Sid: Subscribe
                 Effect: Allow

@@ -60,9 +60,9 @@ Resources:
         BlockPublicPolicy: true
         IgnorePublicAcls: true
         RestrictPublicBuckets: true
-      # The worker function cleans up pipelines/, plans/ and approvals/, because only it knows what a lane may roll
-      # back to. Two prefixes never expire: bundles/, which CodeDeploy fetches again when a fleet grows, and
-      # functions/, which a rollback of the main stack needs.
+      # The worker function cleans up pipelines/, pull-requests/, plans/ and approvals/, because only it knows what a
+      # lane may roll back to. Two prefixes never expire: bundles/, which CodeDeploy fetches again when a fleet grows,
+      # and functions/, which a rollback of the main stack needs.
       LifecycleConfiguration:
         Rules:
           - {Id: staging, Status: Enabled, Prefix: staging/, ExpirationInDays: 14}
@@ -98,6 +98,7 @@ Resources:
               - !Sub ${Bucket.Arn}/functions/*
               - !Sub ${Bucket.Arn}/pipelines/*
               - !Sub ${Bucket.Arn}/plans/*
+              - !Sub ${Bucket.Arn}/pull-requests/*
               - !Sub ${Bucket.Arn}/templates/*
             Condition:
               ArnLike:

@@ -7,6 +7,7 @@ pub mod builds;
 pub mod client;
 mod codepipeline;
 pub mod doctor;
+mod emptying;
 pub mod events;
 pub mod fault;
 pub mod guard;

@@ -49,6 +49,22 @@ pub fn environment_project(pipeline: &str) -> String {
     environment_stack(pipeline)
 }
 
+/// Returns the name of the role or project that pull requests use in place of `name`. No slug holds a `_`, so it cannot
+/// be the name of another pipeline's.
+pub fn for_pull_requests(name: &str) -> String {
+    format!("{name}_pr")
+}
+
+/// Returns `name`, or its counterpart for pull requests.
+pub(crate) fn for_run(name: String, is_pull_request: bool) -> String {
+    if is_pull_request { for_pull_requests(&name) } else { name }
+}
+
+/// Returns whether `name` holds `number` with no digit on either side, so that 7 is not found in `pr-17`.
+pub(crate) fn has_number(name: &str, number: u64) -> bool {
+    name.split(|c: char| !c.is_ascii_digit()).any(|digits| digits == number.to_string())
+}
+
 pub fn guard_stack(pipeline: &str) -> String {
     format!("towpath-guard-{}", slug(pipeline))
 }
@@ -74,9 +90,15 @@ mod tests {
         let long = "A_very_long_pipeline_name".repeat(4);
         let bucket = staging_bucket(&long, "111111111111", "ap-southeast-1");
         assert!(bucket.len() <= 63 && !bucket.contains(['A', '_']), "{bucket}");
-        assert!(pipeline_role(&long, "ap-southeast-1").len() <= 64);
+        assert!(for_pull_requests(&pipeline_role(&long, "ap-southeast-1")).len() <= 64);
         let session = session(&long, "1234567");
         assert!(session.len() <= 64 && session.ends_with("-1234567"), "{session}");
         assert_ne!(slug("Shop"), slug("shop"));
+    }
+
+    #[test]
+    fn a_number_counts_only_as_a_whole() {
+        let found = ["pr-7", "Shop7Api", "7/", "pr-17", "pr-70", "pr-07", "pr"].map(|name| has_number(name, 7));
+        assert_eq!(found, [true, true, true, false, false, false, false]);
     }
 }

@@ -5,6 +5,12 @@
 
 use serde_json::{Value, json};
 
+/// Stands for a pull request's number in the name of a need.
+pub const PULL_REQUEST: &str = "{pull-request}";
+/// The session tag that holds the number of the pull request that a session acts for. Grants name it in their
+/// resources, so that IAM keeps one pull request from the stacks and objects of another.
+pub const PULL_REQUEST_TAG: &str = "towpath-pull-request";
+
 /// A type of resource, and all the actions that a step kind performs on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Access {

@@ -5,12 +5,12 @@
 //!
 //! [`Ledger`]: crate::record::Ledger
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use crate::decide::Transaction;
-use crate::record::{LaneRecord, PipelineRecord, RunRecord, StepRecord, keys};
-use crate::task::{RunId, pipeline_prefix};
+use crate::record::{LaneRecord, PipelineRecord, PullRequestRecord, RunRecord, StepRecord, keys};
+use crate::task::{RunId, pipeline_prefix, pull_requests_prefix};
 use crate::text::shorten;
 use crate::time::{Span, Timestamp};
 
@@ -77,6 +77,8 @@ pub struct RunScan {
     borrowed: BTreeSet<u64>,
     /// Each run's number, the keys of its sources, and whether it is old and not pinned.
     runs: Vec<(u64, Vec<String>, bool)>,
+    /// The pull request of each run that has one.
+    pull_requests: BTreeMap<u64, u64>,
 }
 
 impl RunScan {
@@ -86,7 +88,13 @@ impl RunScan {
         let in_use = lanes.iter().flat_map(LaneRecord::runs_in_use);
         let newest = [pipeline.last_run, pipeline.default_scope().last_run];
         let pinned = in_use.chain(pipeline.active.iter().copied()).chain(newest).collect();
-        RunScan { keep, now, pinned, borrowed: BTreeSet::new(), runs: Vec::new() }
+        RunScan { keep, now, pinned, borrowed: BTreeSet::new(), runs: Vec::new(), pull_requests: BTreeMap::new() }
+    }
+
+    /// Keeps the runs that a pull request's teardown will need. Call this before [`RunScan::add`].
+    pub fn keep_for_teardown(&mut self, record: &PullRequestRecord) {
+        let of_teardown = record.teardown.iter().flat_map(|teardown| [teardown.run, teardown.failed_run]).flatten();
+        self.pinned.extend(record.runs.iter().copied().chain(of_teardown));
     }
 
     pub fn add(&mut self, record: &RunRecord) {
@@ -96,6 +104,7 @@ impl RunScan {
         if !is_expired {
             self.borrowed.extend(record.borrowed.iter().copied());
         }
+        self.pull_requests.extend(record.spec.scope.pull_request().map(|number| (record.run.number, number)));
         self.runs.push((record.run.number, record.spec.archives().map(|it| it.key.clone()).collect(), is_expired));
     }
 
@@ -109,8 +118,19 @@ impl RunScan {
     /// once the expired runs are removed.
     pub fn is_unused(&self) -> impl Fn(&str, Timestamp) -> bool {
         let kept = self.runs.iter().filter(|(number, _, is_expired)| !is_expired || self.borrowed.contains(number));
+        let numbers: BTreeSet<u64> = kept.clone().map(|(number, ..)| *number).collect();
+        let pull_requests: BTreeSet<u64> =
+            numbers.iter().filter_map(|run| self.pull_requests.get(run)).copied().collect();
         let sources: BTreeSet<&str> = kept.flat_map(|(_, sources, _)| sources).map(|key| stem(key)).collect();
-        move |key: &str, written: Timestamp| is_stale(written, self.keep, self.now) && !sources.contains(stem(key))
+        move |key: &str, written: Timestamp| {
+            let is_among = |kept: &BTreeSet<u64>, number: &str| number.parse().is_ok_and(|it| kept.contains(&it));
+            let is_used = match key.split('/').collect::<Vec<_>>()[..] {
+                ["pull-requests", _, _, "runs", run, ..] => is_among(&numbers, run),
+                ["pull-requests", _, pull_request, "keys", ..] => is_among(&pull_requests, pull_request),
+                _ => sources.contains(stem(key)),
+            };
+            !is_used && is_stale(written, self.keep, self.now)
+        }
     }
 }
 
@@ -168,9 +188,11 @@ pub fn own_folders(run: &RunId) -> [String; 2] {
     ]
 }
 
-/// Returns the blob prefixes that hold files which several runs, or none, may use.
-pub fn shared_folders(pipeline: &str) -> [String; 2] {
-    ["sources", "images"].map(|folder| format!("{}{folder}/", pipeline_prefix(pipeline)))
+/// Returns the blob prefixes that hold files which several runs, or none, may use. All files of pull requests count,
+/// because only a run's record says which pull request it was for, and that record is deleted first.
+pub fn shared_folders(pipeline: &str) -> [String; 3] {
+    let [sources, images] = ["sources", "images"].map(|folder| format!("{}{folder}/", pipeline_prefix(pipeline)));
+    [sources, images, pull_requests_prefix(pipeline)]
 }
 
 /// Removes the runs that a scan found expired. Returns false and changes nothing if a run has begun or ended since the
@@ -212,6 +234,26 @@ pub fn gap(newer: u64, older: u64) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pull_requests_files_and_key_stay_while_its_teardown_needs_their_run() {
+        let (keep, now) = (Span::days(1), Timestamp(0) + Span::days(9));
+        let mut scan = RunScan::new(keep, now, &PipelineRecord::default(), &[]);
+        scan.keep_for_teardown(&PullRequestRecord { runs: [2].into(), ..PullRequestRecord::default() });
+        for (run, pull_request) in [(1, 7), (2, 7), (3, 8)] {
+            let source = format!("pull-requests/shop/{pull_request}/sources/{run}.zip");
+            scan.runs.push((run, vec![source], !scan.pinned.contains(&run)));
+            scan.pull_requests.insert(run, pull_request);
+        }
+        assert_eq!(scan.expired(), [1, 3]);
+        let is_unused = |key: &str, written| scan.is_unused()(&format!("pull-requests/shop/{key}"), written);
+        for key in ["7/runs/2/tp-0/a.zip", "7/sources/2.zip", "7/keys/1"] {
+            assert!(!is_unused(key, Timestamp(0)), "{key}");
+        }
+        for key in ["7/runs/1/tp-0/a.zip", "7/sources/1.zip", "7/images/a.zip", "8/runs/3/tp-0/a.zip", "8/keys/1"] {
+            assert!(is_unused(key, Timestamp(0)) && !is_unused(key, now), "{key}");
+        }
+    }
 
     #[test]
     fn a_retention_reads_as_people_write_it_and_zero_is_not_guessed_at() {

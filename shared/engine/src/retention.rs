@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use towpath_core::limits;
-use towpath_core::record::{LaneRecord, Ledger, PipelineRecord, RunRecord, decode, keys};
+use towpath_core::record::{LaneRecord, Ledger, PipelineRecord, PullRequestRecord, RunRecord, decode, keys};
 use towpath_core::retention::{self, ALL_PLANS, PlanScan, Retention, RunScan};
 use towpath_core::task::RunId;
 use towpath_core::time::{Span, Timestamp};
@@ -102,6 +102,10 @@ impl DeletionBatch<'_> {
         let lanes = self.engine.list::<LaneRecord>(&keys::pipeline_partition(name), keys::LANES_OF_ALL_SCOPES).await?;
         let lanes: Vec<_> = lanes.into_iter().map(|(_, lane)| lane).collect();
         let mut scan = RunScan::new(keep, self.engine.now(), record, &lanes);
+        let partition = keys::next_run_partition(name);
+        for (_, pull_request) in self.engine.list::<PullRequestRecord>(&partition, keys::PULL_REQUEST).await? {
+            scan.keep_for_teardown(&pull_request);
+        }
         let numbers: Vec<_> = ledger.stored(record.last_run).collect();
         for numbers in numbers.chunks(RUNS_PER_READ) {
             self.run_records(name, numbers).await?.iter().for_each(|record| scan.add(record));

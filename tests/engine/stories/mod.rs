@@ -26,6 +26,7 @@ mod order;
 mod paths;
 mod polling;
 mod previews;
+mod reach;
 mod recounts;
 mod registrations;
 mod retention;

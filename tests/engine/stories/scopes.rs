@@ -193,5 +193,6 @@ fn a_step_gets_the_role_of_its_runs_trigger_and_never_that_of_another() {
         release_in(&world, trigger, |spec| spec.trigger.name = trigger.into());
     }
     let roles = Vec::from_iter(world.operations("app.run").into_iter().map(|it| it.task.role));
-    assert_eq!(roles, [Some("push-role".into()), Some("review-role".into()), None]);
+    assert_eq!(roles, [Some("push-role".into()), Some("review-role".into())]);
+    world.expect(3, "blocked", &[("app.run", "error: AccessDenied")]);
 }

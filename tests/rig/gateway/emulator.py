@@ -9,11 +9,13 @@ import contextvars
 import importlib
 import json
 import os
+import re
 import secrets
 import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -26,6 +28,7 @@ _checks: contextvars.ContextVar[list[Check] | None] = contextvars.ContextVar("ch
 _request: contextvars.ContextVar[Request | None] = contextvars.ContextVar("request", default=None)
 _log_stream: contextvars.ContextVar[str | None] = contextvars.ContextVar("log_stream", default=None)
 
+_TAG_VARIABLE = re.compile(r"\$\{(aws:PrincipalTag/[^}]+)\}")
 _CHECKS_KEYS_SINGLY = Fact("dynamodb-checks-keys-singly")
 _TRANSACTION_MEMBERS = {
     "dynamodb:PutItem": "Put",
@@ -71,6 +74,7 @@ class Emulator:
         self._app = module("app").app
         wrap("core.iam_evaluator", "enforce", _enforce_and_note)
         wrap("core.iam_evaluator", "_resolve_condition_key", _condition_value)
+        wrap("core.iam_evaluator", "_first_match", _match_with_variables)
         wrap("services.cloudformation.provisioners", "_physical_name", _name_by_region)
         # This function walks the sessions while other threads add to them. Expiry is checked at each use anyway.
         wrap("services.sts", "_evict_expired_sessions", lambda _: None)
@@ -203,6 +207,20 @@ def _condition_value(resolve: Callable[..., Any], key: str, context: Any) -> Any
     return resolve(key, context)
 
 
+def _match_with_variables(match: Callable[..., Any], context: Any, statements: list[Any], effect: str) -> Any:
+    """Fills in session tags in resources, which ministack does not. A resource whose tag is absent matches nothing."""
+
+    def value(found: re.Match[str]) -> str:
+        return str(context.principal_keys.get(found[1].lower(), found[0]))
+
+    def filled(statement: Any) -> Any:
+        if not any("${" in resource for resource in statement.resources):
+            return statement
+        return replace(statement, resources=[_TAG_VARIABLE.sub(value, it) for it in statement.resources])
+
+    return match(context, [filled(statement) for statement in statements], effect)
+
+
 def identity(key: str) -> Identity:
     iam, responses = module("core.iam_evaluator"), module("core.responses")
     account = responses._account_from_sts_session(key) or iam.find_iam_access_key_account(key)
@@ -249,6 +267,12 @@ def session_policy(caller: Identity) -> Json | None:
     """Returns the session policy that was passed when the role was assumed."""
     passed = module("services.sts")._sessions.get(caller.key, {}).get("SessionPolicies") or {}
     return _document(passed["Policy"]) if passed.get("Policy") else None
+
+
+def session_tags(caller: Identity) -> Json:
+    """Returns the session's tags as condition keys."""
+    tags = module("services.sts")._sessions.get(caller.key, {}).get("SessionTags") or []
+    return {f"aws:PrincipalTag/{tag['Key']}": tag["Value"] for tag in tags}
 
 
 def resource_policy(arn: str) -> tuple[Json | None, str | None]:

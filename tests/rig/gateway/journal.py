@@ -57,6 +57,7 @@ class Journal:
         self._checked.add(key)
         policy, owner = emulator.resource_policy(check.resource)
         entry = vars(check) | {
+            "context": check.context | emulator.session_tags(caller),
             "principal": caller.role_arn,
             "region": region,
             "policies": emulator.role_policies(caller.account, caller.role),

@@ -57,7 +57,7 @@ impl StepDriver for WithSessions {
 
     async fn advance(&self, task: &Task, next: AdvanceMode) -> Result<Report, Fault> {
         let names_an_account = task.environment.as_ref().is_some_and(Environment::names_an_account);
-        if !matches!(next, AdvanceMode::Start { .. }) || !names_an_account {
+        if !matches!(next, AdvanceMode::Start { .. }) || !names_an_account || task.pull_request.is_some() {
             return self.driver.advance(task, next).await.map(|report| self.close_if_ended(task, report));
         }
         // A failure here happens before the commands start. Reporting it as unreachable would imply that they may have

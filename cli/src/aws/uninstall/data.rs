@@ -10,8 +10,17 @@ use crate::aws::buckets::Bucket;
 use crate::aws::progress;
 
 /// The folders that only towpath reads. `bundles/` is not one of them, because CodeDeploy reads it too.
-const OWN_FOLDERS: [&str; 8] =
-    ["approvals/", "functions/", "pipelines/", "plans/", "staging/", "synth/", "templates/", "tools/"];
+const OWN_FOLDERS: [&str; 9] = [
+    "approvals/",
+    "functions/",
+    "pipelines/",
+    "plans/",
+    "pull-requests/",
+    "staging/",
+    "synth/",
+    "templates/",
+    "tools/",
+];
 
 /// Refuses a bucket that holds something that a pipeline deployed, or that someone else put there.
 pub async fn check_only_own(config: &SdkConfig, storage: &Storage) -> Result<(), Fault> {

@@ -84,7 +84,10 @@ impl RoleStack {
     fn of(stack: &Stack) -> RoleStack {
         let is_needed_because = if !is_managed(stack) {
             Some("towpath did not make it")
-        } else if SHARED_OUTPUTS.iter().any(|lent| output(stack, lent).is_some()) {
+        } else if SHARED_OUTPUTS
+            .iter()
+            .any(|lent| output(stack, lent).or(output(stack, &format!("PullRequest{lent}"))).is_some())
+        {
             Some("your own projects, deployment groups or instances may use its roles")
         } else {
             None

@@ -75,7 +75,7 @@ pub fn log_group(project: &str) -> String {
 /// Returns the name of the project that towpath's templates create for the step's commands.
 fn own_project(step: &Task, in_environment: bool) -> String {
     let name = if in_environment { names::environment_project } else { names::pipeline_project };
-    name(&step.run.pipeline)
+    names::for_run(name(&step.run.pipeline), step.pull_request.is_some())
 }
 
 /// Returns the permissions that are needed to run commands on `runner`.
@@ -254,7 +254,7 @@ impl Build {
                 mask
             }
         };
-        seal_outputs(&*context.services.blobs, &context.task.run.pipeline, &mask, success).await
+        seal_outputs(&*context.services.blobs, context.task, &mask, success).await
     }
 
     /// Makes the build upload its primary artifact, and the named secondary ones, to the staging area for results.

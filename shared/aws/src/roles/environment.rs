@@ -29,7 +29,7 @@ impl Chain {
         let (name, fix) = match &environment.role {
             Some(role) => (role.clone(), format!("create it, and let {} assume it", home.principal_name())),
             None if is_installed => (
-                names::environment_role(&task.run.pipeline, region),
+                names::for_run(names::environment_role(&task.run.pipeline, region), task.pull_request.is_some()),
                 format!("deploy the template from `towpath policy --environments{SCOPE}` in {account}/{region}"),
             ),
             None => return None,
@@ -67,7 +67,7 @@ impl Session {
         if task.granted_roles.as_ref().is_none_or(|granted| granted.includes(arn)) {
             return Ok(());
         }
-        Err(Fault::error(ErrorReason::AccessDenied, format!("the pipeline's role may not assume role {arn}"))
-            .with_advice(fix))
+        let who = if task.pull_request.is_some() { "a pull request" } else { "the pipeline's role" };
+        Err(Fault::error(ErrorReason::AccessDenied, format!("{who} may not assume role {arn}")).with_advice(fix))
     }
 }

@@ -19,8 +19,8 @@ use tokio::sync::OnceCell;
 use towpath_core::hint::SCOPE;
 use towpath_core::plan::Environment;
 use towpath_core::source::Source;
-use towpath_core::state::ErrorReason;
-use towpath_core::task::{Fault, Task};
+use towpath_core::state::{ErrorReason, FailReason};
+use towpath_core::task::{Fault, Resource, Task};
 
 pub(crate) use self::environment::EnvironmentRole;
 use self::sts::request_credentials;
@@ -63,6 +63,11 @@ pub fn parse_principal(arn: &str) -> Option<(&str, &str)> {
     }
 }
 
+/// Returns whether the ARN has the name of a role that `cdk bootstrap` makes.
+pub(crate) fn is_bootstrap_role(arn: &str) -> bool {
+    arn.contains(":role/cdk-")
+}
+
 /// One role to assume.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Hop {
@@ -73,6 +78,9 @@ pub struct Hop {
     pub external_id: Option<String>,
     /// The transitive session tags.
     pub tags: BTreeMap<String, String>,
+    /// The pull request whose number the session is tagged with. That tag is not transitive, because CDK's older
+    /// bootstrap roles refuse tags.
+    pub pull_request: Option<u64>,
     /// The advice to give if the role is missing or does not trust the previous session.
     pub fix: String,
 }
@@ -147,7 +155,7 @@ impl Chain {
     /// Returns the session that reads a pipeline's source. It belongs to no run, so it needs no approval.
     pub async fn source(&self, source: &Source) -> Result<Session, Fault> {
         let Source { pipeline, role, .. } = source;
-        self.pipeline_session(pipeline, "source", role.as_deref(), BTreeSet::new()).await
+        self.pipeline_session(pipeline, "source", role.as_deref(), None, BTreeSet::new()).await
     }
 
     /// Returns the session in which the guard acts on an existing CodePipeline.
@@ -157,14 +165,17 @@ impl Chain {
         self.assume(&self.base_session(pipeline, suffix, BTreeSet::new())?, &hop).await
     }
 
-    /// Returns the session of the pipeline's own role for a run.
+    /// Returns the session of the pipeline's own role for a run, or that of the role for pull requests.
     pub async fn pipeline(&self, task: &Task) -> Result<Session, Fault> {
-        let number = task.run.number.to_string();
-        self.pipeline_session(&task.run.pipeline, &number, task.role.as_deref(), task.closed_accounts.clone()).await
+        let (number, closed) = (task.run.number.to_string(), task.closed_accounts.clone());
+        self.pipeline_session(&task.run.pipeline, &number, task.role.as_deref(), task.pull_request, closed).await
     }
 
     /// Returns the session that a step acts in: its environment's, or else the pipeline's.
     pub async fn step(&self, task: &Task) -> Result<Session, Fault> {
+        if task.environment.as_ref().is_none_or(|environment| environment.role.is_none()) {
+            self.refuse_callers_credentials(task)?;
+        }
         let home = self.pipeline(task).await?;
         let Some(environment) = task.environment.as_ref().filter(|environment| has_own_role(environment)) else {
             return Ok(home);
@@ -181,6 +192,39 @@ impl Chain {
         Ok(Session { bucket, in_environment: true, ..session })
     }
 
+    /// Refuses a pull request on a laptop, for a step that would act with all that the caller may do.
+    pub(crate) fn refuse_callers_credentials(&self, task: &Task) -> Result<(), Fault> {
+        if task.pull_request.is_none() || matches!(self.0.origin, Origin::Installation { .. }) {
+            return Ok(());
+        }
+        let message = "a pull request gets neither your own AWS credentials nor CDK's bootstrap roles";
+        Err(Fault::failed(FailReason::DeployFailed, message)
+            .with_advice("give its environment a `role` that may change only previews"))
+    }
+
+    /// Returns a session of the role through which a resource in the inventory was deployed, in the resource's region.
+    pub(crate) async fn deployer(&self, task: &Task, resource: &Resource) -> Result<Session, Fault> {
+        let home = self.pipeline(task).await?;
+        let session = match resource.role.as_ref().filter(|&role| Some(role) != task.role.as_ref()) {
+            None => self.refuse_callers_credentials(task).map(|()| home.in_region(&resource.region))?,
+            Some(role) => {
+                let fix = format!("restore the role, and let pull requests assume it with `towpath register{SCOPE}`");
+                home.check_granted(task, role, &fix)?;
+                let (region, external_id) = (Some(resource.region.clone()), resource.external_id.clone());
+                let pull_request = task.pull_request.filter(|_| !is_bootstrap_role(role));
+                let hop = Hop { role: role.clone(), region, external_id, pull_request, fix, ..Hop::default() };
+                Session { in_environment: true, ..self.assume(&home, &hop).await? }
+            }
+        };
+        if session.account != resource.account {
+            let message = format!("{} is in account {}, and not in {}", resource.id, resource.account, session.account);
+            return Err(
+                Fault::error(ErrorReason::AccessDenied, message).with_advice("use credentials for that account")
+            );
+        }
+        Ok(session)
+    }
+
     async fn enter(&self, home: &Session, task: &Task, environment: &Environment) -> Result<Session, Fault> {
         let name = &environment.name;
         let account = environment.account.as_ref().unwrap_or(&home.account);
@@ -195,7 +239,8 @@ impl Chain {
             return Err(Fault::error(ErrorReason::AccessDenied, message).with_advice(advice));
         };
         home.check_granted(task, &role, &fix)?;
-        let session = self.assume(home, &Hop { role, region: Some(region.clone()), fix, ..Hop::default() }).await?;
+        let hop = Hop { role, region: Some(region.clone()), pull_request: task.pull_request, fix, ..Hop::default() };
+        let session = self.assume(home, &hop).await?;
         if environment.account.is_some() && session.account != *account {
             let message = format!("environment {name} is account {account}, but its role is in {}", session.account);
             return Err(Fault::needs_repair(message).with_advice("correct one of the two"));
@@ -228,6 +273,7 @@ impl Chain {
         pipeline: &str,
         suffix: &str,
         role: Option<&str>,
+        pull_request: Option<u64>,
         closed_accounts: BTreeSet<String>,
     ) -> Result<Session, Fault> {
         let (config, own) = (&self.0.config, self.base_session(pipeline, suffix, closed_accounts)?);
@@ -236,7 +282,8 @@ impl Chain {
                 let fix = format!("run `towpath register{SCOPE}` again");
                 let message = format!("pipeline {pipeline} is registered without a role");
                 let role = role.ok_or_else(|| Fault::error(ErrorReason::MissingResource, message).with_advice(&fix))?;
-                let session = self.assume(&own, &Hop { role: role.to_owned(), fix, ..Hop::default() }).await?;
+                let session =
+                    self.assume(&own, &Hop { role: role.to_owned(), pull_request, fix, ..Hop::default() }).await?;
                 let event_location = Some((session.account.clone(), own.region));
                 Ok(Session { bucket: bucket.clone(), event_location, ..session })
             }

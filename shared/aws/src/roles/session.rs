@@ -68,7 +68,8 @@ impl Session {
     pub fn resource(&self, kind: &str, id: impl Into<String>) -> Resource {
         let Target { account, region, .. } = self.target();
         let role = self.hops.last().map(|hop| hop.role.clone());
-        Resource { kind: kind.to_owned(), account, region, id: id.into(), role, ..Resource::default() }
+        let external_id = self.hops.last().and_then(|hop| hop.external_id.clone());
+        Resource { kind: kind.to_owned(), account, region, id: id.into(), role, external_id, ..Resource::default() }
     }
 
     /// Returns the ARN of a role, given either its ARN or its name in this account.

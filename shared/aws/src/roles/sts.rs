@@ -10,6 +10,7 @@ use towpath_core::task::{Fault, Task};
 
 use super::{Chain, Hop, Session};
 use crate::fault::{self, Call};
+use crate::needs::PULL_REQUEST_TAG;
 use crate::{names, regions};
 
 /// A region that every account in the partition `aws` has, and whose STS endpoint cannot be deactivated.
@@ -65,8 +66,13 @@ pub(super) async fn request_credentials(
             request = request.tags(tag).transitive_tag_keys(key);
         }
     }
+    if let Some(number) = hop.pull_request {
+        let tag = Tag::builder().key(PULL_REQUEST_TAG).value(number.to_string()).build();
+        request = request.tags(tag.map_err(|error| Fault::needs_repair(error.to_string()))?);
+    }
     // STS also answers "access denied" for a role that does not exist.
-    let denied = format!("the role is missing or does not trust {}: {}", from.principal_name(), hop.fix);
+    let to_tag = if hop.pull_request.is_some() { " for `sts:AssumeRole` and `sts:TagSession`" } else { "" };
+    let denied = format!("the role is missing or does not trust {}{to_tag}: {}", from.principal_name(), hop.fix);
     let call = Call::new("sts:AssumeRole", format!("role {}", hop.role)).at(account, region);
     let call = call.if_denied(denied).if_missing(&hop.fix);
     // A regional STS endpoint works only if both accounts have that region enabled. Its credentials are valid in every

@@ -9,7 +9,7 @@ mod transfer;
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 use towpath_core::kinds;
-use towpath_core::task::{Artifact, Fault, Progress, Report, Task, pipeline_prefix};
+use towpath_core::task::{Artifact, Fault, Progress, Report, Task, pipeline_prefix, pull_requests_prefix};
 use towpath_core::time::Span;
 use towpath_engine::archive::{ArchiveError, LayeredArchive};
 use towpath_engine::ports::BlobFile;
@@ -17,7 +17,7 @@ use towpath_engine::ports::BlobFile;
 use self::transfer::{Object, Source};
 use crate::input::Files;
 use crate::names::short_digest;
-use crate::needs::{Access, Grantee, Need};
+use crate::needs::{Access, Grantee, Need, PULL_REQUEST};
 use crate::roles::{Session, has_own_role};
 use crate::services::Services;
 use towpath_forge::http::scratch_file;
@@ -50,16 +50,23 @@ pub enum StagingArea {
 }
 
 impl StagingArea {
-    pub fn prefix(self, pipeline: &str) -> String {
-        match self {
-            StagingArea::Input => format!("staging/{pipeline}/in/"),
-            StagingArea::Result => format!("staging/{pipeline}/out/"),
-            StagingArea::Bundle => format!("bundles/{pipeline}/"),
+    /// Returns the area's prefix for one pull request, or for all other runs. A pull request's bundles do expire, since
+    /// nothing else would ever remove them.
+    fn prefix(self, pipeline: &str, pull_request: Option<&str>) -> String {
+        let folder = match self {
+            StagingArea::Input => "in",
+            StagingArea::Result => "out",
+            StagingArea::Bundle => "bundles",
+        };
+        match (self, pull_request) {
+            (_, Some(number)) => format!("staging/{pipeline}/pull-requests/{folder}/{number}/"),
+            (StagingArea::Bundle, None) => format!("{folder}/{pipeline}/"),
+            (_, None) => format!("staging/{pipeline}/{folder}/"),
         }
     }
 
     fn all(self, step: &Task) -> String {
-        format!("{OWN_BUCKET}/{}*", self.prefix(&step.run.pipeline))
+        format!("{OWN_BUCKET}/{}*", self.prefix(&step.run.pipeline, step.pull_request.map(|_| PULL_REQUEST)))
     }
 }
 
@@ -89,7 +96,10 @@ pub fn build_needs(step: &Task, holder: Grantee) -> Vec<Need> {
         vec![LOCATE.on(OWN_BUCKET), READ.on(StagingArea::Input.all(step)), WRITE.on(StagingArea::Result.all(step))];
     if !step.environment.as_ref().is_some_and(has_own_role) {
         // The grant leaves out the rest of the prefix, which holds the key that decrypts the pipeline's sealed outputs.
-        let prefix = pipeline_prefix(&step.run.pipeline);
+        let prefix = match step.pull_request {
+            Some(_) => format!("{}{PULL_REQUEST}/", pull_requests_prefix(&step.run.pipeline)),
+            None => pipeline_prefix(&step.run.pipeline),
+        };
         needs.extend(["sources", "runs", "images"].map(|folder| READ.on(format!("{OWN_BUCKET}/{prefix}{folder}/*"))));
     }
     needs.into_iter().map(|need| need.granted_to(holder)).collect()
@@ -193,7 +203,7 @@ impl Services {
     /// Returns a staged object's version id, if its bucket has versioning.
     pub async fn version_of(&self, session: &Session, task: &Task, staged: &Location) -> Result<Option<String>, Fault> {
         // In the installation's own bucket a build reads a blob directly, and the step's role may not read blobs.
-        let is_blob = staged.key.starts_with(&pipeline_prefix(&task.run.pipeline));
+        let is_blob = staged.key.starts_with(&task.storage_prefix());
         match self.chain.blob_bucket().filter(|_| is_blob) {
             Some((config, _)) => Object::of_function(config, staged.clone()).version().await,
             None => Object::of(session, staged.clone()).version().await,
@@ -229,6 +239,8 @@ async fn copy_to_staging(source: &Source<'_>, session: &Session, task: &Task, ar
 /// Returns the location of `name` in a staging area. Each run gets its own copy of an input, because an earlier run's
 /// copy may be about to expire.
 pub fn staged_location(session: &Session, task: &Task, area: StagingArea, name: &str) -> Location {
-    let run = if area == StagingArea::Bundle { String::new() } else { format!("{}/", task.run.number) };
-    Location { bucket: session.bucket.clone(), key: format!("{}{run}{name}", area.prefix(&task.run.pipeline)) }
+    let never_expires = area == StagingArea::Bundle && task.pull_request.is_none();
+    let run = if never_expires { String::new() } else { format!("{}/", task.run.number) };
+    let prefix = area.prefix(&task.run.pipeline, task.pull_request.map(|number| number.to_string()).as_deref());
+    Location { bucket: session.bucket.clone(), key: format!("{prefix}{run}{name}") }
 }

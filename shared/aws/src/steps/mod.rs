@@ -10,6 +10,7 @@ mod cloudformation;
 mod codebuild;
 mod codedeploy;
 mod codepipeline;
+mod delete;
 mod descriptor;
 mod ecs;
 mod lambda;
@@ -26,7 +27,7 @@ use towpath_core::plan::Step;
 use towpath_core::task::{Fault, Task};
 use towpath_engine::ports::{Blobs, Drivers, Store};
 
-pub(crate) use self::cdk::check_bootstrap;
+pub(crate) use self::cdk::{BOOTSTRAP_ROLES, check_bootstrap};
 use self::descriptor::{AwsKind, NewDriver};
 pub(crate) use self::descriptor::{Declaration, Probe, ResourceType, cannot_look};
 pub use self::local_session::{LocalSession, RoleSession};
@@ -44,6 +45,7 @@ const KINDS: &[AwsKind] = &[
     codebuild::KIND,
     codedeploy::KIND,
     codepipeline::KIND,
+    delete::KIND,
     ecs::KIND,
     lambda::KIND,
     run::KIND,
@@ -120,7 +122,7 @@ mod tests {
     #[test]
     fn every_kind_of_the_core_but_approval_has_one_descriptor_here() {
         let mut here: Vec<_> = KINDS.iter().map(|kind| kind.name).chain([kinds::APPROVAL]).collect();
-        let mut core: Vec<_> = kinds::ALL.iter().map(|kind| kind.name).collect();
+        let mut core: Vec<_> = kinds::ALL.iter().map(|kind| kind.name).chain([kinds::DELETE]).collect();
         here.sort_unstable();
         core.sort_unstable();
         assert_eq!(here, core);

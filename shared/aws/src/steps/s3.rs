@@ -16,7 +16,7 @@ use aws_sdk_s3::types::{Delete, Object, ObjectIdentifier};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use towpath_core::state::{ErrorReason, WaitReason};
-use towpath_core::task::{AdvanceMode, Fault, Progress, Report, Success, Task};
+use towpath_core::task::{AdvanceMode, Fault, Progress, Report, Resource, Success, Task};
 use towpath_core::time::Timestamp;
 use towpath_core::{file_name, kinds};
 use towpath_engine::archive::Entry;
@@ -29,6 +29,7 @@ use crate::needs::{Access, Need};
 use crate::roles::Session;
 use crate::services::Services;
 use crate::staging::call_again;
+use crate::{emptying, names};
 
 const BUCKET: Access = Access::to("bucket", "s3:::{name}").allowing(&["s3:ListBucket"]);
 const OBJECTS: Access = Access { actions: &["s3:PutObject"], ..BUCKET };
@@ -44,7 +45,7 @@ const UPLOADS_AT_ONCE: usize = 32;
 const BATCH_FILES: usize = 256;
 const BATCH_BYTES: u64 = 128 << 20;
 /// A call starts no further batch after working for this long.
-const TIME_BUDGET: Duration = Duration::from_secs(15);
+pub(super) const TIME_BUDGET: Duration = Duration::from_secs(15);
 
 pub(super) const KIND: AwsKind = AwsKind {
     resources: &[
@@ -62,6 +63,10 @@ fn needs(step: &Task) -> Result<Vec<Need>, Fault> {
     let settings: kinds::S3 = step.settings()?;
     let mut needs = vec![BUCKET.on(&settings.bucket), OBJECTS.on(resource_pattern(&settings))];
     needs.extend(settings.prune.then(|| OLD_OBJECTS.on(resource_pattern(&settings))));
+    if step.pull_request.is_some() && !path(&settings).is_empty() {
+        let keys = prefix(&settings) + settings.zip.as_deref().unwrap_or("*");
+        needs.extend(emptying::needs(&settings.bucket, &keys));
+    }
     needs.extend(settings.invalidate.map(|id| DISTRIBUTION.on(id)));
     Ok(needs)
 }
@@ -72,6 +77,11 @@ fn prefix(settings: &kinds::S3) -> String {
         "" => String::new(),
         folder => format!("{folder}/"),
     }
+}
+
+/// Returns the prefix that the step writes under, or the key of its one zip.
+fn path(settings: &kinds::S3) -> String {
+    prefix(settings) + settings.zip.as_deref().unwrap_or_default()
 }
 
 fn resource_pattern(settings: &kinds::S3) -> String {
@@ -126,10 +136,17 @@ impl StepDriver for Driver {
             ));
         }
         let target = format!("s3://{}", resource_pattern(&settings).trim_end_matches('*'));
+        if let Some(number) =
+            task.pull_request.filter(|&number| !is_named_after(&settings.bucket, &path(&settings), number))
+        {
+            return Err(bad_input(format!(
+                "{target} is not pull request {number}'s own; put `${{{{ pull-request.number }}}}` in its `prefix`"
+            )));
+        }
         let Some(mut checkpoint) = task.checkpoint::<Checkpoint>()? else {
             // The files are written while preparing, so a first call only has their place added to the inventory.
             let report = call_again(format!("publishing to {target}")).with_checkpoint(&Checkpoint::default());
-            return Ok(report.with_resource(session.resource("s3_objects", target)));
+            return Ok(report.with_resource(session.resource(Resource::S3_OBJECTS, target)));
         };
         // After a cancel, this call may still be running when the next run has the lane lock. So pruning skips files
         // that are newer than the call.
@@ -183,9 +200,14 @@ impl StepDriver for Driver {
     }
 }
 
+/// Returns whether the bucket or the path in it has the pull request's number.
+pub(super) fn is_named_after(bucket: &str, path: &str, pull_request: u64) -> bool {
+    names::has_number(bucket, pull_request) || names::has_number(path, pull_request)
+}
+
 /// Returns a client for the bucket's own region, which may differ from the step's. S3 names the region even when it
 /// refuses the request.
-async fn client_for(session: &Session, bucket: &str) -> Result<Client, Fault> {
+pub(super) async fn client_for(session: &Session, bucket: &str) -> Result<Client, Fault> {
     let region = match Client::new(session.config()).head_bucket().bucket(bucket).send().await {
         Ok(reply) => reply.bucket_region,
         Err(error) => {

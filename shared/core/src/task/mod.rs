@@ -54,10 +54,16 @@ pub fn pipeline_prefix(pipeline: &str) -> String {
     format!("pipelines/{pipeline}/")
 }
 
+/// Returns the blob prefix under which each of a pipeline's pull requests has a folder, named by its number.
+pub fn pull_requests_prefix(pipeline: &str) -> String {
+    format!("pull-requests/{pipeline}/")
+}
+
 /// Returns the blob prefix of everything that one pull request's runs read and write, or for `None` that of the
 /// pipeline's other runs. Neither contains the other, so no grant on one covers the other.
 pub fn storage_prefix(pipeline: &str, pull_request: Option<u64>) -> String {
-    pull_request.map_or_else(|| pipeline_prefix(pipeline), |number| format!("pull-requests/{pipeline}/{number}/"))
+    pull_request
+        .map_or_else(|| pipeline_prefix(pipeline), |number| format!("{}{number}/", pull_requests_prefix(pipeline)))
 }
 
 pub type Outputs = BTreeMap<String, String>;
@@ -189,14 +195,14 @@ impl Task {
         names.map(str::to_owned).zip(self.inputs.iter().cloned()).collect()
     }
 
+    /// Returns the prefix of every blob that the task may read or write. See [`storage_prefix`].
+    pub fn storage_prefix(&self) -> String {
+        storage_prefix(&self.run.pipeline, self.pull_request)
+    }
+
     /// Returns a blob key that belongs to this attempt alone.
     pub fn blob_key(&self, name: &str) -> String {
-        format!(
-            "{}runs/{}/{}/{name}",
-            storage_prefix(&self.run.pipeline, self.pull_request),
-            self.run.number,
-            self.token
-        )
+        format!("{}runs/{}/{}/{name}", self.storage_prefix(), self.run.number, self.token)
     }
 }
 
@@ -269,6 +275,9 @@ pub struct Resource {
     pub arn: Option<String>,
     /// The role through which it is changed, or `None` for the caller's own credentials.
     pub role: Option<String>,
+    /// The external id that the role asks for, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub external_id: Option<String>,
     /// Whether towpath created the resource, and did not only update it.
     pub is_created: bool,
 }

@@ -40,7 +40,7 @@ struct Call<'a> {
 
 impl Sealing {
     async fn open<'a>(&'a self, sealed: &'a Task) -> Result<Call<'a>, Fault> {
-        let keys = KeyCache::new(&*self.blobs, &sealed.run.pipeline);
+        let keys = KeyCache::new(&*self.blobs, sealed);
         let mut call = Call { keys, task: Cow::Borrowed(sealed), mask: Mask::default() };
         if sealed.sealed == SealedValues::default() {
             return Ok(call);
@@ -112,7 +112,7 @@ impl Call<'_> {
         // it leaves masked but unencrypted comes from an earlier release, and must not be treated as a real value.
         let runs_commands = kinds::get(&self.task.kind).runs_commands();
         if let (Progress::Succeeded(success), false) = (&mut report.progress, runs_commands) {
-            let sealed = seal_outputs(self.keys.blobs, &self.task.run.pipeline, &self.mask, success).await;
+            let sealed = seal_outputs(self.keys.blobs, &self.task, &self.mask, success).await;
             // The operation has already happened, and only this kind of fault makes the engine look for it again.
             sealed.map_err(|fault| Fault::unreachable(fault.message))?;
         }

@@ -6,7 +6,7 @@ mod driver;
 
 use serde::{Deserialize, Serialize};
 use towpath_core::secret::{MARK, Mask};
-use towpath_core::task::{Fault, Success};
+use towpath_core::task::{Fault, Success, Task};
 
 use self::cipher::Key;
 pub(crate) use self::driver::with_sealing;
@@ -22,7 +22,7 @@ struct Opened {
 }
 
 /// Masks the outputs that contain one of `mask`'s secrets, and stores their encrypted values in `success.sealed`.
-pub async fn seal_outputs(blobs: &dyn Blobs, pipeline: &str, mask: &Mask, success: &mut Success) -> Result<(), Fault> {
+pub async fn seal_outputs(blobs: &dyn Blobs, task: &Task, mask: &Mask, success: &mut Success) -> Result<(), Fault> {
     let mut to_seal = Vec::new();
     for (key, value) in &success.outputs {
         // Booleans are not sealed: the rules must read them for `if` and `changed`, and whether a step ran reveals them
@@ -39,7 +39,7 @@ pub async fn seal_outputs(blobs: &dyn Blobs, pipeline: &str, mask: &Mask, succes
     if to_seal.is_empty() {
         return Ok(());
     }
-    let cipher = Key::current(blobs, pipeline).await?;
+    let cipher = Key::current(blobs, task).await?;
     for (key, shown, opened) in to_seal {
         let (shown_key, shown_value) = shown.split_once('=').unwrap_or((&shown, MARK));
         success.outputs.remove(&key);

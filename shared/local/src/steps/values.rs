@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use towpath_core::arn::Arn;
 use towpath_core::limits;
 use towpath_core::plan::EnvValue;
-use towpath_core::state::ErrorReason;
+use towpath_core::state::{ErrorReason, FailReason};
 use towpath_core::task::Fault;
 use towpath_core::yaml::{self, quote};
 
@@ -22,6 +22,8 @@ pub enum Values {
     /// Fixed values for an emulation of CodeBuild. They are not masked, so that tests can observe a build's own
     /// masking.
     Given { parameters: BTreeMap<String, String>, secrets: BTreeMap<String, String> },
+    /// No values at all, for the commands of a pull request.
+    Withheld,
 }
 
 impl Values {
@@ -68,6 +70,11 @@ impl Values {
     fn fetch(&self, kind: &str, name: &str) -> Result<String, Fault> {
         let home = match self {
             Values::Home(home) => home,
+            Values::Withheld => {
+                let message = format!("a pull request's commands get no {kind} on this machine, so {name} is withheld");
+                let advice = "move the step to a stage that pull requests do not run";
+                return Err(Fault::failed(FailReason::CommandFailed, message).with_advice(advice));
+            }
             Values::Given { parameters, secrets } => {
                 let found = if kind == "secret" { secrets } else { parameters }.get(name);
                 return found.cloned().ok_or_else(|| missing(format!("{kind} {name} does not exist")));

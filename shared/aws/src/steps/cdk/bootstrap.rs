@@ -12,7 +12,7 @@ use towpath_core::task::{Fault, Task};
 use crate::fault::Call;
 use crate::input::bad_input;
 use crate::ports::Absent;
-use crate::roles::{Chain, Hop, Session, parse_principal};
+use crate::roles::{Chain, Hop, Session, is_bootstrap_role, parse_principal};
 use crate::services::Services;
 
 const CONCURRENT_CHECKS: usize = 16;
@@ -54,13 +54,24 @@ pub async fn assume_role(
     };
     // Registration grants only CDK's usual role names. Any other role was granted by hand, so only STS can tell whether
     // it is allowed.
-    if qualifier(&arn).is_some() {
-        let account = parse_principal(&arn).map_or(target.account.as_str(), |(_, account)| account);
+    let account = parse_principal(&arn).map_or(target.account.as_str(), |(_, account)| account);
+    if task.pull_request.is_some() {
+        // The app chooses the session's tags, so with any other role it could pass for another pull request.
+        if !is_bootstrap_role(&arn) {
+            return Err(bad_input(format!(
+                "a pull request's CDK app may name only CDK's bootstrap roles, and not {arn}"
+            )));
+        }
+        services.chain.refuse_callers_credentials(task)?;
+        let grant = format!("allow that with `towpath register --pull-request-cdk {account}{SCOPE}`");
+        home.check_granted(task, &arn, &grant)?;
+    } else if qualifier(&arn).is_some() {
         let grant =
             format!("name {account} in the step's `accounts` or its environment, and run `towpath register{SCOPE}`");
         home.check_granted(task, &arn, &grant)?;
     }
-    let hop = Hop { role: arn, region: Some(target.region.clone()), external_id, tags: session_tags, fix: fix.clone() };
+    let region = Some(target.region.clone());
+    let hop = Hop { role: arn, region, external_id, tags: session_tags, pull_request: None, fix: fix.clone() };
     Ok(BootstrapSession { session: services.chain.assume(&home, &hop).await?, fix })
 }
 

@@ -37,15 +37,16 @@ pub struct Destination<'a> {
 impl<'a> Destination<'a> {
     pub async fn open(services: &Services, task: &Task, asset: &'a FileAsset, target: &Target) -> Result<Self, Fault> {
         let bootstrapped = bootstrap::assume_role(services, task, asset.role.as_ref(), target).await?;
-        Ok(Destination { client: Client::new(bootstrapped.session.config()), bootstrapped, asset, is_preview: false })
+        // Nobody has approved a pull request's commit either.
+        let is_preview = task.pull_request.is_some();
+        Ok(Destination { client: Client::new(bootstrapped.session.config()), bootstrapped, asset, is_preview })
     }
 
     /// Sets whether the upload is for a preview. Nobody has approved the commit yet, and it could have chosen a later
     /// commit's key. So a preview's upload never overwrites an object, and is marked so that a deployment overwrites
     /// it.
-    /// and is marked for a deployment to replace: it could have chosen a later commit's key.
     pub fn for_preview(self, is_preview: bool) -> Self {
-        Destination { is_preview, ..self }
+        Destination { is_preview: is_preview || self.is_preview, ..self }
     }
 
     /// Returns the account that must own the bucket. A stranger could have guessed the name and created the bucket

@@ -10,7 +10,7 @@ use towpath_core::assembly::{ImageAsset, ImageSource, Target};
 use towpath_core::kinds::Runner;
 use towpath_core::shell::word;
 use towpath_core::state::FailReason;
-use towpath_core::task::{AdvanceMode, Artifact, Fault, Progress, Report, Success, Task, pipeline_prefix};
+use towpath_core::task::{AdvanceMode, Artifact, Fault, Progress, Report, Success, Task};
 use towpath_core::time::Span;
 use towpath_engine::archive::{Kind, LayeredArchive, Sha256Writer};
 use towpath_engine::ports::{Host, LogPage, System};
@@ -55,7 +55,7 @@ pub async fn publish(
         Some(checkpoint) => checkpoint,
         None => begin(services, task, asset, &runner).await?,
     };
-    let saved = Artifact { key: format!("{}images/{}.zip", pipeline_prefix(&task.run.pipeline), checkpoint.identity) };
+    let saved = Artifact { key: format!("{}images/{}.zip", task.storage_prefix(), checkpoint.identity) };
     if !services.blobs.exists(&saved.key).await? {
         let (session, task) = (services.chain.pipeline(task).await?, &shared_task(task, &asset.source, &checkpoint));
         let shared = SharedBuild(BuildContext { services, session, task });

@@ -24,11 +24,11 @@ use towpath_engine::ports::{LogPage, Previewed, StepDriver};
 pub(crate) use self::bootstrap::check_bootstrap;
 use super::descriptor::{AwsKind, Declaration};
 use super::readers::log_reader;
-use crate::builds;
-use crate::needs::{Access, Grantee, Need};
+use crate::needs::{Access, Grantee, Need, PULL_REQUEST};
 use crate::services::Services;
+use crate::{builds, emptying};
 
-const BOOTSTRAP_ROLES: Access = Access::to("CDK's bootstrap roles in account", "iam::{name}:role/cdk-*")
+pub(crate) const BOOTSTRAP_ROLES: Access = Access::to("CDK's bootstrap roles in account", "iam::{name}:role/cdk-*")
     .allowing(&["sts:AssumeRole", "sts:TagSession"])
     .if_missing("run `cdk bootstrap` there");
 
@@ -51,7 +51,13 @@ fn needs(step: &Task) -> Result<Vec<Need>, Fault> {
     let roles = accounts.map(|account| BOOTSTRAP_ROLES.on(account).granted_to(Grantee::Pipeline));
     let at_home = Task { environment: None, ..step.clone() };
     let to_build_images = builds::needs(&at_home, &settings.runner).into_iter().map(Need::at_home);
-    Ok(to_build_images.chain(roles).collect())
+    if step.pull_request.is_none() {
+        return Ok(to_build_images.chain(roles).collect());
+    }
+    // Only the registration gives a pull request the bootstrap roles. Those may not empty a bucket, and only the app
+    // knows its stacks' names, so the step's own role may empty the buckets that are named after the pull request.
+    let buckets = ["pr-", "pr"].into_iter().flat_map(|word| emptying::needs(&format!("*-{word}{PULL_REQUEST}-*"), "*"));
+    Ok(to_build_images.chain(buckets).collect())
 }
 
 /// The settings of a child step. Paths are relative to the root of the step's input.

@@ -17,7 +17,7 @@ use super::{bootstrap, children, image_inputs};
 use crate::input::{self, Files, bad_input};
 use crate::roles::parse_principal;
 use crate::services::Services;
-use crate::steps::cloudformation::{TEMPLATE_BYTES, Template};
+use crate::steps::cloudformation::{TEMPLATE_BYTES, Template, check_name};
 
 const STACKS_AT_ONCE: usize = 8;
 const PREVIEWS_PER_CALL: usize = 32;
@@ -69,7 +69,9 @@ impl App {
             }
             Ok(selection)
         });
-        Ok(App { selection: selection.await?, files, default })
+        let selection = selection.await?;
+        selection.stacks.iter().try_for_each(|stack| check_name(task, &stack.name))?;
+        Ok(App { selection, files, default })
     }
 
     async fn stack_specs(&self, indexes: &[usize]) -> Result<Vec<(usize, StackSpec)>, Fault> {

@@ -8,13 +8,14 @@ use serde_json::Value;
 use towpath_core::json_diff::differing_paths;
 use towpath_core::limits;
 use towpath_core::state::FailReason;
-use towpath_core::task::{AdvanceMode, Fault, Outputs, Progress, Report, Resource, Success, Task, pipeline_prefix};
+use towpath_core::task::{AdvanceMode, Fault, Outputs, Progress, Report, Resource, Success, Task};
 use towpath_core::time::{Span, Timestamp};
 use towpath_engine::ports::Blobs;
 
 use super::change_set::{DescribedChangeSet, State};
 use super::desired::Desired;
 use super::events::StackEvents;
+use super::owner;
 use super::stack::{Stack, StackCondition, is_missing, status_of};
 use crate::fault;
 
@@ -46,6 +47,9 @@ struct Checkpoint {
     remade: u32,
     /// The ARN of the rolled-back stack that this attempt is deleting.
     replacing: Option<String>,
+    /// Whether the inventory has the stack that this attempt is about to create for a pull request.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_listed: bool,
     change_set: String,
     stack: String,
     /// When the change set was created and, in the next field, when the stack was last updated before that. Both are in
@@ -62,22 +66,28 @@ impl<S: Source> Deployment<'_, S> {
     pub async fn prepare(&self) -> Result<Report, Fault> {
         let Deployment { stack, task, .. } = self;
         let checkpoint: Checkpoint = task.checkpoint()?.unwrap_or_default();
-        let described = stack.describe(&stack.name).await?;
+        let described = self.describe().await?;
         let is_deleting = |it: &Described| it.stack_id == checkpoint.replacing && status_of(it) == "DELETE_IN_PROGRESS";
         if described.as_ref().is_some_and(is_deleting) {
             return Ok(self.replacing(&checkpoint));
         }
         let condition = stack.condition(described)?;
-        let desired = self.source.desired(stack).await?;
+        let desired = self.desired().await?;
         if let StackCondition::RolledBack { arn, is_empty } = condition {
             let recreation = self.recreation(&desired, &arn, is_empty).await?;
             if !task.may_destroy.covers(&recreation) {
                 return Ok(self.request_approval(recreation));
             }
-            stack.delete(&arn, &desired).await?;
+            stack.delete(&arn, desired.role.clone()).await?;
             return Ok(self.replacing(&Checkpoint { replacing: Some(arn), ..checkpoint }));
         }
         let existing = condition.existing();
+        if task.pull_request.is_some() && existing.is_none() && !checkpoint.is_listed {
+            // Even a change set creates the stack, so a first call only has it added to the inventory for the teardown.
+            let report = Report::new(Progress::Running).with_message(format!("creating {}", stack.title()));
+            let report = report.with_checkpoint(&Checkpoint { is_listed: true, ..checkpoint }).poll_after(Span::ZERO);
+            return Ok(report.with_resource(self.resource(None, true)));
+        }
         let Some(change_set) = self.plan(&format!("{}-{}", task.token, checkpoint.remade), &desired, existing).await?
         else {
             return self.finish_unchanged(&desired, existing).await;
@@ -109,8 +119,24 @@ impl<S: Source> Deployment<'_, S> {
         }
     }
 
+    /// Describes the stack, and refuses one that the run may not change.
+    pub(super) async fn describe(&self) -> Result<Option<Described>, Fault> {
+        let Deployment { stack, task, .. } = self;
+        owner::check_name(task, &stack.name)?;
+        let described = stack.describe(&stack.name).await?;
+        owner::check(task, stack, described.as_ref()).map(|()| described)
+    }
+
+    pub(super) async fn desired(&self) -> Result<Desired, Fault> {
+        Ok(owner::mark(self.task, self.source.desired(&self.stack).await?))
+    }
+
     fn resource(&self, arn: Option<&str>, is_created: bool) -> Resource {
-        Resource { arn: arn.map(str::to_owned), is_created, ..self.stack.session.resource("stack", &self.stack.name) }
+        Resource {
+            arn: arn.map(str::to_owned),
+            is_created,
+            ..self.stack.session.resource(Resource::STACK, &self.stack.name)
+        }
     }
 
     fn replacing(&self, checkpoint: &Checkpoint) -> Report {
@@ -268,7 +294,7 @@ impl<S: Source> Deployment<'_, S> {
         if events.is_latest() && !described.as_ref().is_some_and(is_current) {
             return Ok(self.running(checkpoint, events.latest_event()).poll_after(CHANGE_SET_POLL));
         }
-        self.finish(&self.source.desired(stack).await?, described.as_ref(), true).await
+        self.finish(&self.desired().await?, described.as_ref(), true).await
     }
 
     async fn finish_unchanged(&self, desired: &Desired, existing: Option<&Described>) -> Result<Report, Fault> {
@@ -299,7 +325,7 @@ impl<S: Source> Deployment<'_, S> {
     /// differs from it.
     async fn drift(&self, desired: &Desired, changed: bool) -> Result<Vec<String>, Fault> {
         let Task { run, step, self_update, restarts, .. } = self.task;
-        let first = format!("{}runs/{}/self-update/{step}/0.json", pipeline_prefix(&run.pipeline), run.number);
+        let first = format!("{}runs/{}/self-update/{step}/0.json", self.task.storage_prefix(), run.number);
         if *self_update && *restarts == 0 {
             self.blobs.put(&first, desired.outline().to_string().into_bytes()).await?;
         }

@@ -19,6 +19,14 @@ const NESTING: usize = 5;
 /// appears.
 pub struct StackEvents(Vec<StackEvent>);
 
+/// A resource that a stack created and its deletion did not remove.
+pub(super) struct Leftover {
+    pub logical: String,
+    pub physical: String,
+    pub kind: String,
+    pub reason: String,
+}
+
 pub fn status_in(event: &StackEvent) -> &str {
     event.resource_status().map_or("", |status| status.as_str())
 }
@@ -155,6 +163,37 @@ impl Stack {
         }
         changes.dedup();
         Ok(changes)
+    }
+
+    /// Returns the resources, of the stack and its nested stacks, whose last event has `status`. One that the stack never
+    /// finished creating is left out, because its name may be that of someone else's resource.
+    pub(super) async fn leftovers(&self, arn: &str, status: &str) -> Result<Vec<Leftover>, Fault> {
+        let (mut found, mut stacks) = (Vec::new(), vec![(arn.to_owned(), 0)]);
+        while let Some((arn, depth)) = stacks.pop() {
+            let events = self.events(&arn, 0, |_| false).await?;
+            let mut latest = BTreeMap::new();
+            for event in events.iter().filter(|event| !is_about_the_stack(event) && event.hook_type().is_none()) {
+                let Some(ids) = event.logical_resource_id().zip(event.physical_resource_id()) else { continue };
+                let is_nested = event.resource_type() == Some(NESTED_STACK) && ids.1.starts_with("arn:");
+                if is_nested
+                    || latest.contains_key(&ids)
+                    || matches!(status_in(event), "CREATE_COMPLETE" | "UPDATE_COMPLETE")
+                {
+                    latest.insert(ids, event);
+                }
+            }
+            for ((logical, physical), event) in latest {
+                let kind = event.resource_type().unwrap_or_default();
+                if kind == NESTED_STACK && status_in(event) != "DELETE_SKIPPED" && depth < NESTING {
+                    stacks.push((physical.to_owned(), depth + 1));
+                } else if status_in(event) == status {
+                    let reason = event.resource_status_reason().unwrap_or_default();
+                    let [logical, physical, kind, reason] = [logical, physical, kind, reason].map(str::to_owned);
+                    found.push(Leftover { logical, physical, kind, reason });
+                }
+            }
+        }
+        Ok(found)
     }
 
     /// Whether cancelling the update that began at `since` would reverse a change to data that is in progress, or take

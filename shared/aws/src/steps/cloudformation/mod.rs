@@ -1,12 +1,14 @@
 //! The `cloudformation` step, which creates a change set and then executes it. The `cdk` step reuses its
 //! [`Deployment`].
 //!
-//! This folder may use `input`, `roles` and `staging`, and no other step kind.
+//! This folder may use `emptying`, `input`, `roles` and `staging`, and no other step kind.
 
 mod change_set;
+mod deletion;
 mod deploy;
 mod desired;
 mod events;
+mod owner;
 mod preview;
 mod stack;
 
@@ -19,15 +21,17 @@ use towpath_core::limits;
 use towpath_core::task::{AdvanceMode, Fault, Report, Task};
 use towpath_engine::ports::{Previewed, StepDriver};
 
+pub(super) use self::deletion::Deletion;
 pub(super) use self::deploy::{Deployment, Source};
 pub(super) use self::desired::{BODY_BYTES, Conventions, Desired, TEMPLATE_BYTES, Template};
+pub(super) use self::owner::check_name;
 use self::stack::STACK;
 pub(super) use self::stack::Stack;
 use super::descriptor::AwsKind;
 use crate::input;
 use crate::needs::{Access, Need, pass_role};
 use crate::services::Services;
-use crate::staging;
+use crate::{emptying, staging};
 
 /// CloudFormation names a nested stack after its parent.
 const NESTED: Access = Access::to("the nested stacks of", "cloudformation:{region}:{account}:stack/{name}-*/*")
@@ -56,6 +60,10 @@ fn needs(step: &Task) -> Result<Vec<Need>, Fault> {
     let mut needs = vec![STACK.on(&stack), NESTED.on(&stack), CHANGE_SETS.on(""), TRANSFORMS.on("")];
     needs.extend(role.map(|role| pass_role(role, "cloudformation.amazonaws.com")));
     needs.extend(staging::needs(step));
+    if step.pull_request.is_some() {
+        // CloudFormation names a bucket after its stack, and cannot delete one that holds objects.
+        needs.extend(emptying::needs(&format!("{}-*", stack.to_lowercase()), "*"));
+    }
     Ok(needs)
 }
 

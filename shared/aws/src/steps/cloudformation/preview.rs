@@ -13,14 +13,17 @@ impl<S: Source> Deployment<'_, S> {
     /// Returns the changes that deploying would make, or `None` while CloudFormation is still computing them.
     pub async fn preview(&self) -> Result<Option<ChangeSet>, Fault> {
         let stack = &self.stack;
-        let condition = stack.condition(stack.describe(&stack.name).await?)?;
-        let desired = self.source.desired(stack).await?;
+        let condition = stack.condition(self.describe().await?)?;
+        let desired = self.desired().await?;
         // No change set is created here: one for a new stack would leave an empty stack behind, and a rolled-back stack
         // accepts none.
         if let StackCondition::RolledBack { arn, is_empty } = &condition {
             return self.recreation(&desired, arn, *is_empty).await.map(Some);
         } else if matches!(condition, StackCondition::Absent) && desired.template.is_literal() {
             return Ok(Some(stack.creation(&desired, desired.template.additions())));
+        } else if matches!(condition, StackCondition::Absent) && self.task.pull_request.is_some() {
+            // A preview adds nothing to the inventory, so no teardown would find the empty stack.
+            return Ok(Some(self.unknown(&desired)));
         }
         let existing = condition.existing();
         let change_set = match self.plan(&format!("{}-preview", self.task.token), &desired, existing).await {

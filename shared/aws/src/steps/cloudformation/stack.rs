@@ -139,8 +139,8 @@ impl Stack {
     }
 
     /// Deletes the stack by its ARN, so that a delayed call cannot delete a newer stack of the same name.
-    pub(super) async fn delete(&self, arn: &str, desired: &Desired) -> Result<(), Fault> {
-        let request = self.client.delete_stack().stack_name(arn).set_role_arn(desired.role.clone());
+    pub(super) async fn delete(&self, arn: &str, role: Option<String>) -> Result<(), Fault> {
+        let request = self.client.delete_stack().stack_name(arn).set_role_arn(role);
         request.send().await.map(drop).map_err(|error| self.fault("DeleteStack", &error))
     }
 

@@ -44,6 +44,9 @@ impl RunContext<'_, '_> {
         let Some(Registration { triggers, protection: Some(protection), .. }) = self.registration() else {
             return BTreeSet::new();
         };
+        if self.record.spec.scope.pull_request().is_some() {
+            return BTreeSet::new();
+        }
         if !rules.approvers.is_empty() && !rules.approvers.iter().any(|name| is_among(name, &protection.approvers)) {
             return BTreeSet::new();
         }
@@ -97,9 +100,12 @@ impl RunContext<'_, '_> {
     }
 
     /// Returns the protected accounts that the step may not enter. An approval counts only while the registration still
-    /// lists the person who gave it.
+    /// lists the person who gave it, and never for a pull request.
     pub(crate) fn closed_accounts(&self, protection: Option<Protection>, step: &StepRecord) -> BTreeSet<String> {
         let Some(Protection { mut accounts, approvers }) = protection else { return BTreeSet::new() };
+        if self.record.spec.scope.pull_request().is_some() {
+            return accounts;
+        }
         for (approver, opened) in self.record.opened_accounts().iter().chain(&step.opened) {
             if is_among(approver, &approvers) {
                 accounts.retain(|account| !opened.contains(account) && !opened.contains(EVERY_ACCOUNT));

@@ -86,7 +86,8 @@ fn compare(field: &str, old: &Value, new: &Value, changes: &mut Vec<FieldChange>
 fn accounts_concerned(old: Option<&Registration>, new: &Registration) -> BTreeSet<String> {
     let both = || old.into_iter().chain([new]);
     let protected = both().filter_map(|it| it.protection.as_ref()).flat_map(|protection| &protection.accounts);
-    let triggers = both().flat_map(|it| it.triggers.others.values().chain([&it.triggers.push]));
+    let triggers =
+        both().flat_map(|it| it.triggers.others.values().chain([&it.triggers.push]).chain(&it.triggers.pull_requests));
     let granted = triggers.filter_map(|it| it.granted_roles.as_ref()).flat_map(|roles| roles.0.values().flatten());
     protected.chain(granted).cloned().collect()
 }

@@ -6,6 +6,7 @@ mod children;
 pub(super) mod outcome;
 pub mod poll;
 mod poll_interval;
+mod reach;
 mod refusals;
 mod resolve;
 mod start;

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::attempt::AttemptRules;
+use super::reach::closed_to_pull_requests;
 use super::resolve::NotStarted;
 use crate::decide::Transaction;
 use crate::decide::context::RunContext;
@@ -255,6 +256,10 @@ impl RunContext<'_, '_> {
         if phase == Phase::Preparing && self.is_held_after_approval(step, rules) {
             return None;
         }
+        if let Some(fault) = self.unregistered_trigger().filter(|_| phase == Phase::Preparing) {
+            step.apply_fault(&fault, false, rules);
+            return None;
+        }
         let task = match self.task(step) {
             Ok(task) => task,
             Err(NotStarted { state, message }) => {
@@ -313,6 +318,12 @@ impl RunContext<'_, '_> {
         let may_ask = (starting || call.phase == Phase::Preparing)
             && step.live.as_ref().is_some_and(|live| live.closing.is_none());
         match response {
+            StepResponse::Fault(Fault { kind: FaultKind::Protected { account }, .. })
+                if may_ask && call.task.pull_request.is_some() =>
+            {
+                let fault = closed_to_pull_requests(&format!("{account:012}"));
+                step.set_state(StepState::Failed(FailReason::DeployFailed), fault.message, rules.now);
+            }
             StepResponse::Fault(Fault { kind: FaultKind::Protected { account }, message, .. }) if may_ask => {
                 self.request_for_account(step, *account, message, rules)
             }

@@ -42,6 +42,9 @@ impl RunContext<'_, '_> {
             let state = StepState::Skipped(SkipReason::ConditionFalse);
             return Err(NotStarted { state, message: "its `if` is false".into() });
         }
+        if let Some(fault) = self.protected_environment(step) {
+            return Err(NotStarted { state: StepState::Failed(FailReason::DeployFailed), message: fault.message });
+        }
         let (earlier, _) = self.resolve(step)?;
         refuse_lost_outputs(&plan.steps[step], &earlier)?;
         self.check_producers(step)

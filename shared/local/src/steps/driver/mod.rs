@@ -6,6 +6,7 @@
 //! This is the only module under `steps` that deals with the engine's ports.
 
 mod attempt;
+mod delete;
 mod job_table;
 mod kinds;
 mod work;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use towpath_core::kinds::DELETE;
 use towpath_core::state::WaitReason;
 use towpath_core::task::{AdvanceMode, Fault, Progress, Report, Task};
 use towpath_core::time::Span;
@@ -73,7 +75,9 @@ impl Steps {
     }
 
     pub fn drivers(&self) -> Drivers {
-        kinds::drivers(Arc::new(self.clone()))
+        let mut drivers = kinds::drivers(Arc::new(self.clone()));
+        drivers.insert(DELETE.to_owned(), Arc::new(delete::Driver { home: self.0.home.clone() }));
+        drivers
     }
 
     /// Prepares for the process to exit: starts no more steps, stops the running ones, and returns once their processes
@@ -237,7 +241,7 @@ impl StepDriver for Steps {
         // A queued step is prepared again each time it is woken, and its input does not need to be read again.
         if self.job_table().is_prepared(&task.token) {
             let queued = self.job_table().enqueue_if_full(wake(task));
-            let Some(why) = queued else { return Ok(Report::new(Progress::Ready)) };
+            let Some(why) = queued else { return Ok(self.work(task)?.ready()) };
             // This is a report rather than a fault, because after a fault every queued step would be polled once a
             // second.
             return Ok(Report::new(Progress::Waiting(WaitReason::Capacity)).with_message(why).poll_after(POLL_AFTER));

@@ -9,7 +9,9 @@ use async_trait::async_trait;
 use rustix::fs::{Mode, OFlags};
 use towpath_core::limits;
 use towpath_core::plan::EnvValue;
-use towpath_core::task::{Artifact, Fault, Outputs, Progress, Report, Success, Task, check_outputs, parse_outputs};
+use towpath_core::task::{
+    Artifact, Fault, Outputs, Progress, Report, Resource, Success, Task, check_outputs, parse_outputs,
+};
 use towpath_engine::archive::LayeredArchive;
 use towpath_engine::ports::{BlobFile, Blobs};
 use towpath_engine::sealing::seal_outputs;
@@ -37,6 +39,11 @@ pub(super) trait LocalKind: Sync {
     /// Returns the folder of the deployment group that the job must lock, if it deploys to one.
     fn group_dir(&self, _home: &Path, _task: &Task) -> Result<Option<DeploymentGroupDir>, Fault> {
         Ok(None)
+    }
+
+    /// Returns what the job leaves on this machine that a teardown must delete.
+    fn resource(&self, _task: &Task) -> Option<Resource> {
+        None
     }
 
     async fn run(&self, work: &Work<'_>, job: &mut Job, start: Start<'_>) -> Result<Outcome, JobError>;
@@ -83,7 +90,12 @@ impl Work<'_> {
         };
         variables.extend(self.task.variables());
         variables.values().try_for_each(|variable| self.values().resolve(variable).map(drop))?;
-        Ok(Report::new(Progress::Ready))
+        Ok(self.ready())
+    }
+
+    /// Returns the report of a prepared step, which adds what it deploys to to the inventory.
+    pub fn ready(&self) -> Report {
+        Report { resources: Vec::from_iter(self.kind.resource(self.task)), ..Report::new(Progress::Ready) }
     }
 
     pub async fn run(&self, job: &mut Job, scratch: &Path, group: Option<LockedGroupDir>) -> Result<Outcome, JobError> {
@@ -92,6 +104,11 @@ impl Work<'_> {
         job.retrier().retry(|| async { fs::write(&output, "").map_err(JobError::cannot_use(&output)) }).await?;
         let mut variables = self.task.variables();
         variables.insert("TOWPATH_OUTPUT".to_owned(), EnvValue::Text(output.display().to_string()));
+        if self.task.pull_request.is_some() {
+            let home = scratch.join("home");
+            job.retrier().retry(|| async { fs::create_dir_all(&home).map_err(JobError::cannot_use(&home)) }).await?;
+            job.inherited.set_home(&home);
+        }
         job.marker = Some(CompletionMarker::in_folder(scratch));
         let outcome = self.kind.run(self, job, Start { scratch, zips: paths(&inputs), variables, group }).await?;
         self.with_outputs(outcome, job, scratch).await
@@ -146,7 +163,7 @@ impl Work<'_> {
         let (mask, outputs) = (job.log.mask(), &outcome.outputs);
         let seal = || async move {
             let mut success = Success { outputs: outputs.clone(), ..Success::default() };
-            seal_outputs(self.blobs, &self.task.run.pipeline, mask, &mut success).await?;
+            seal_outputs(self.blobs, self.task, mask, &mut success).await?;
             Ok::<_, JobError>(success)
         };
         let Success { outputs, sealed, .. } = job.retrier().retry(seal).await?;
@@ -154,7 +171,7 @@ impl Work<'_> {
     }
 
     pub fn values(&self) -> Values {
-        Values::Home(self.home.to_owned())
+        if self.task.pull_request.is_some() { Values::Withheld } else { Values::Home(self.home.to_owned()) }
     }
 
     pub async fn inputs(&self) -> Result<Vec<BlobFile>, Fault> {

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use towpath_core::kinds::CodeDeploy;
-use towpath_core::task::{Fault, Outputs, Task};
+use towpath_core::task::{Fault, Outputs, Resource, Task};
 
 use crate::steps::deploy::{self, Bundle, Deployment, DeploymentGroupDir};
 use crate::steps::driver::attempt::Outcome;
+use crate::steps::driver::delete::own_folder;
 use crate::steps::driver::work::{Inspection, LocalKind, Start, Work};
 use crate::steps::files::{blocking, file_name};
 use crate::steps::job::{Job, JobError};
@@ -29,6 +30,11 @@ impl LocalKind for Kind {
 
     fn group_dir(&self, home: &Path, task: &Task) -> Result<Option<DeploymentGroupDir>, Fault> {
         Ok(Some(group_dir_of(home, task, &task.settings()?)))
+    }
+
+    fn resource(&self, task: &Task) -> Option<Resource> {
+        let id = own_folder(task)?;
+        Some(Resource { kind: Resource::FOLDER.to_owned(), id, is_created: true, ..Resource::default() })
     }
 
     async fn run(&self, work: &Work<'_>, job: &mut Job, start: Start<'_>) -> Result<Outcome, JobError> {
@@ -61,17 +67,22 @@ impl LocalKind for Kind {
     }
 }
 
+/// Returns the folder that holds the groups and the targets. Each pull request has its own.
+fn root(home: &Path, task: &Task) -> PathBuf {
+    own_folder(task).map_or_else(|| home.to_owned(), |folder| home.join(folder))
+}
+
 fn group_dir_of(home: &Path, task: &Task, settings: &CodeDeploy) -> DeploymentGroupDir {
     let environment = task.environment.as_ref().map(|environment| format!("@{}", file_name(&environment.name)));
     let group = file_name(&settings.group) + &environment.unwrap_or_default();
-    DeploymentGroupDir(home.join("deployments").join(file_name(&settings.application)).join(group))
+    DeploymentGroupDir(root(home, task).join("deployments").join(file_name(&settings.application)).join(group))
 }
 
 /// Returns the folder that stands in for the deployment's server.
 fn target(work: &Work<'_>) -> Result<PathBuf, JobError> {
     let settings: CodeDeploy = work.task.settings()?;
     let names = work.task.environment.iter().map(|environment| &environment.name).chain([&settings.group]);
-    let mut usual = work.home.join("targets");
+    let mut usual = root(work.home, work.task).join("targets");
     usual.extend(names.map(|name| file_name(name)));
     group_dir_of(work.home, work.task, &settings).target(usual)
 }
