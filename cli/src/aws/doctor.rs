@@ -11,16 +11,24 @@ use crate::error::CliError;
 use crate::pipeline_file::{goes_to_aws, is_switched_off};
 use crate::project::Project;
 
-/// Checks the AWS resources that the plan names. With `--stack` the checks run under the installation's roles, and
+/// Checks the AWS resources that the pipeline file names. With `--stack` the checks run under the installation's roles, and
 /// otherwise with the caller's credentials.
 pub async fn examine(global: &Global, project: &Project, plan: &Plan) -> Result<Vec<Check>, CliError> {
     let pipeline = global.pipeline.as_ref().unwrap_or(&plan.name);
     let picks = |step: &Step| !is_switched_off(step) && (global.stack.is_some() || goes_to_aws(step));
-    let request =
-        doctor::list_resources(Subject { plan, pipeline, root: &project.root }, picks).map_err(CliError::usage)?;
+    let definition = super::definition(project)?;
+    let (of_pull_requests, others): (Vec<_>, Vec<_>) =
+        Subject::all(&definition, pipeline, &project.root).into_iter().partition(|subject| subject.is_pull_request);
+    let request = doctor::list_resources(&others, picks).map_err(CliError::usage)?;
     if global.stack.is_some() {
         let (config, installation) = super::installation(global).await?;
-        return Ok(request.send(&client::transport(&config, &installation)).await?);
+        let transport = client::transport(&config, &installation);
+        let mut checks = request.send(&transport).await?;
+        if !of_pull_requests.is_empty() {
+            let request = doctor::list_resources(&of_pull_requests, picks).map_err(CliError::usage)?;
+            checks.extend(request.send(&transport).await?);
+        }
+        return Ok(checks);
     }
     Ok(doctor::examine(&caller_chain().await, &request, None).await.into_iter().map(complete_commands).collect())
 }

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use towpath_aws::needs::Need;
-use towpath_aws::policy::{self, Subject, UndeclaredNeeds};
+use towpath_aws::policy::{self, PipelineRoles, Subject, UndeclaredNeeds};
 use towpath_aws::sources;
 use towpath_core::hint::SCOPE;
-use towpath_core::plan::Plan;
 use towpath_core::yaml::{self, Node};
 
 use super::stack_name;
@@ -23,14 +22,23 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     if !towpath_core::definition::is_name(pipeline) {
         return Err(CliError::usage(format!("`{pipeline}` cannot be a pipeline's name")));
     }
-    let subject = Subject { plan: &plan, pipeline, root: &project.root };
+    if let Some(bad) = args.pull_request_cdk.iter().find(|account| !towpath_core::arn::is_account(account)) {
+        return Err(CliError::usage(format!("in --pull-request-cdk, `{bad}` is not an account's 12 digits")));
+    }
+    let (definition, cdk_accounts) = (super::definition(&project)?, args.pull_request_cdk.clone());
+    let subjects = Subject::all(&definition, pipeline, &project.root);
     let template = match &args.environments {
-        Some(globs) => selected_environments(&plan, globs)
-            .and_then(|names| policy::environments(subject, |e| names.contains(&e.name))),
-        None => source_needs(args).and_then(|needs| policy::pipeline(subject, needs, stack_name(global))),
+        Some(globs) => selected_environments(&subjects, globs)
+            .and_then(|names| policy::environments(&subjects, |e| names.contains(&e.name))),
+        None => source_needs(args).and_then(|mut needs| {
+            needs.extend(definition.triggering.sources.values().flat_map(sources::needs));
+            let mut roles = PipelineRoles::of(&subjects, needs)?;
+            roles.let_pull_requests_use_cdk(&cdk_accounts);
+            roles.template(stack_name(global))
+        }),
     };
     let template = template.map_err(CliError::usage)?;
-    UndeclaredNeeds::all_in(&plan).iter().for_each(|step| output::say!("warning: {}", step.advice));
+    UndeclaredNeeds::all_in(&subjects).iter().for_each(|step| output::say!("warning: {}", step.advice));
     if global.json {
         let document = yaml::parse(template.as_bytes()).map_err(|fault| CliError::failed(fault.cause))?;
         output::json(&as_json(&document.root));
@@ -41,8 +49,8 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
 }
 
 /// Returns the names of the environments that match `globs`, or all names if there are no globs.
-fn selected_environments<'a>(plan: &'a Plan, globs: &[String]) -> Result<BTreeSet<&'a String>, String> {
-    let names = plan.environments.iter().map(|environment| &environment.name);
+fn selected_environments<'a>(subjects: &[Subject<'a>], globs: &[String]) -> Result<BTreeSet<&'a String>, String> {
+    let names = subjects.iter().flat_map(|subject| &subject.plan.environments).map(|environment| &environment.name);
     let mut picked = if globs.is_empty() { names.clone().collect() } else { BTreeSet::new() };
     for glob in globs {
         let invalid = |why| format!("--environments: `{glob}` is not a valid glob: {why}");

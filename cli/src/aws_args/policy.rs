@@ -12,4 +12,8 @@ pub struct Args {
     /// Let the pipeline's role read the secret that holds the source's access token
     #[arg(long, value_name = "NAME")]
     pub token_secret: Option<String>,
+
+    /// Let pull requests assume CDK's bootstrap roles in these accounts, which usually lets them do anything there
+    #[arg(long, value_name = "ACCOUNT,...", value_delimiter = ',', conflicts_with = "environments")]
+    pub pull_request_cdk: Vec<String>,
 }

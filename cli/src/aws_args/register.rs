@@ -34,6 +34,14 @@ pub struct Args {
     #[arg(long, value_name = "ARN")]
     pub role: Option<String>,
 
+    /// With --role: the role for pull requests, named towpath-pipeline-..., or `none`
+    #[arg(long, value_name = "ARN")]
+    pub pull_request_role: Option<String>,
+
+    /// The accounts in which pull requests may assume CDK's bootstrap roles, and so usually do anything; or `none`
+    #[arg(long, value_name = "ACCOUNT,...", value_delimiter = ',', conflicts_with_all = ["role", "pull_request_role"])]
+    pub pull_request_cdk: Vec<String>,
+
     /// Also take away the grants that only the branch's head or an earlier run needs
     #[arg(long, conflicts_with = "role")]
     pub revoke: bool,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use towpath_core::approval::Caller;
 use towpath_core::decide::register::{self, Previous};
 use towpath_core::plan::Graph;
-use towpath_core::record::{Scope, Unreadable, decode, keys};
+use towpath_core::record::{PullRequestRecord, Scope, Unreadable, decode, keys};
 use towpath_core::registration::Registration;
 use towpath_core::source::Source;
 use towpath_core::state::Cause;
@@ -31,6 +31,7 @@ pub struct PlanInUse {
     pub run: Option<u64>,
     pub plan: Arc<Graph>,
     pub source: Artifact,
+    pub is_pull_request: bool,
 }
 
 impl Engine {
@@ -103,7 +104,8 @@ impl Engine {
     }
 
     /// Returns the plans that the pipeline's role must have permissions for: the plan at the branch's head, and then
-    /// those of the default scope's active runs and rollback targets, newest first.
+    /// those of the default scope's active runs and rollback targets, newest first, and then those of the runs whose
+    /// previews have not been torn down.
     pub async fn plans_in_use(&self, source: &Registration) -> Result<Vec<PlanInUse>> {
         let pipeline = source.pipeline.as_str();
         let record = self.get(&keys::pipeline(pipeline)).await?.unwrap_or_default();
@@ -115,7 +117,21 @@ impl Engine {
         for run in self.run_records(pipeline, &Scope::DEFAULT, numbers.into_iter().rev()).await? {
             let Some(digest) = &run.plan else { continue };
             let plan = self.plan(digest).await?;
-            found.push(PlanInUse { run: Some(run.run.number), plan, source: run.spec.sources.primary.archive });
+            found.push(PlanInUse {
+                run: Some(run.run.number),
+                plan,
+                source: run.spec.sources.primary.archive,
+                is_pull_request: false,
+            });
+        }
+        let partition = keys::next_run_partition(pipeline);
+        for (_, record) in self.list::<PullRequestRecord>(&partition, keys::PULL_REQUEST).await? {
+            let scope = Scope::of_pull_request(record.pull.number);
+            for run in self.run_records(pipeline, &scope, record.runs.into_iter().rev()).await? {
+                let Some(digest) = &run.plan else { continue };
+                let (plan, source) = (self.plan(digest).await?, run.spec.sources.primary.archive);
+                found.push(PlanInUse { run: Some(run.run.number), plan, source, is_pull_request: true });
+            }
         }
         Ok(found)
     }
@@ -135,6 +151,6 @@ impl Engine {
             found = pushes.find_map(|run| Some((run.plan?, run.spec.sources.primary.archive)));
         }
         let Some((digest, source)) = found else { return Ok(None) };
-        Ok(Some(PlanInUse { run: None, plan: self.plan(&digest).await?, source }))
+        Ok(Some(PlanInUse { run: None, plan: self.plan(&digest).await?, source, is_pull_request: false }))
     }
 }

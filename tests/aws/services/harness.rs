@@ -48,8 +48,11 @@ impl Harness {
         let (config, bucket) = (driver_function(), rig::installed("Bucket"));
         let blobs = Arc::new(S3Blobs::new(&config, &bucket));
         let drivers = steps::drivers(Chain::installation(config, bucket), blobs.clone());
-        let template =
-            policy::pipeline(Subject { plan: &plan, pipeline: &name, root: &project.root() }, Vec::new(), STACK);
+        let template = policy::pipeline(
+            &[Subject { plan: &plan, pipeline: &name, root: &project.root(), is_pull_request: false }],
+            Vec::new(),
+            STACK,
+        );
         let outputs = Location::home().create_stack(&names::pipeline_stack(&name), &template.unwrap(), &[]);
         Harness { name, project, outputs, plan, blobs, drivers }
     }
@@ -60,8 +63,9 @@ impl Harness {
 
     /// Deploys the environment template in this location, and returns its outputs.
     pub fn open(&self, location: &Location) -> Value {
-        let subject = Subject { plan: &self.plan, pipeline: &self.name, root: &self.project.root() };
-        let (template, role) = (policy::environments(subject, |_| true).unwrap(), self.output("PipelineRoleArn"));
+        let subject =
+            Subject { plan: &self.plan, pipeline: &self.name, root: &self.project.root(), is_pull_request: false };
+        let (template, role) = (policy::environments(&[subject], |_| true).unwrap(), self.output("PipelineRoleArn"));
         location.create_stack(&names::environment_stack(&self.name), &template, &[("PipelineRoleArn", &role)])
     }
 

@@ -22,12 +22,23 @@ pub fn merge(
     caller: &str,
 ) -> Result<Registration, String> {
     const PRINCIPAL: &str = "the ARN of an IAM role or user";
-    let (source, role) = (source(args, old.map(|old| &old.sources.primary))?, role(args, caller)?);
+    let (source, role) = (source(args, old.map(|old| &old.sources.primary))?, role("--role", &args.role, caller)?);
     let is_first = old.is_none();
     let mut new = old.cloned().unwrap_or_else(|| Registration::new(pipeline, source.clone(), ""));
     (new.sources.primary, new.file) = (source, file);
     if role.is_some() && role != new.triggers.push.role {
         new.triggers.push = Trigger { role, granted_roles: None };
+    }
+    match args.pull_request_role.as_deref() {
+        Some(NONE) => new.triggers.pull_requests = None,
+        Some(given) if new.triggers.pull_requests.as_ref().and_then(|it| it.role.as_deref()) != Some(given) => {
+            let role = self::role("--pull-request-role", &args.pull_request_role, caller)?;
+            new.triggers.pull_requests = Some(Trigger { role, granted_roles: None });
+        }
+        _ => {}
+    }
+    if new.triggers.pull_requests.as_ref().is_some_and(|own| own.role == new.triggers.push.role) {
+        return Err("pull requests cannot have the pipeline's own role; give --pull-request-role another".to_owned());
     }
 
     let mut operators = validated("--operator", &args.operator, is_principal, PRINCIPAL)?;
@@ -108,15 +119,32 @@ fn secret_name(provider: &Provider, option: &str, given: &str, prefix: &str) -> 
     }
 }
 
-fn role(args: &Args, caller: &str) -> Result<Option<String>, String> {
+fn role(option: &str, given: &Option<String>, caller: &str) -> Result<Option<String>, String> {
     let Arn { partition, account, .. } =
         Arn::parse(caller).ok_or_else(|| format!("STS says that you are `{caller}`"))?;
     let start = format!("arn:{partition}:iam::{account}:role/towpath-pipeline-");
-    match &args.role {
+    match given {
         Some(role) if !role.starts_with(&start) => {
-            Err(format!("--role must begin with {start}, since the functions may assume no other role"))
+            Err(format!("{option} must begin with {start}, since the functions may assume no other role"))
         }
         role => Ok(role.clone()),
+    }
+}
+
+/// Returns the accounts in which pull requests may assume CDK's bootstrap roles: those given, or else those granted before.
+pub fn cdk_accounts(args: &Args, new: &Registration) -> Result<Vec<String>, String> {
+    let granted = new.triggers.pull_requests.as_ref().and_then(|it| it.granted_roles.as_ref()?.0.get("cdk-*"));
+    let accounts = match &args.pull_request_cdk[..] {
+        [] => granted.into_iter().flatten().cloned().collect(),
+        [only] if only == NONE => Vec::new(),
+        given => validated("--pull-request-cdk", given, is_account, "an account's 12 digits")?,
+    };
+    let mut protected = new.protection.iter().flat_map(|protection| &protection.accounts);
+    match protected.find(|account| accounts.contains(account)) {
+        Some(account) => {
+            Err(format!("{account} is protected, so --pull-request-cdk must name other accounts, or `none`"))
+        }
+        None => Ok(accounts),
     }
 }
 
@@ -267,6 +295,29 @@ mod tests {
         assert_eq!(register(&remove, Some(&wider)), Ok(registered()));
         assert!(register(&remove, Some(&registered())).unwrap_err().contains("not in the list"));
         assert!(register("--remove-approver b@example.com", Some(&registered())).unwrap_err().contains("--approvers"));
+    }
+
+    #[test]
+    fn pull_requests_get_a_role_of_their_own_and_cdk_only_where_it_is_granted() {
+        let role = "arn:aws:iam::111111111111:role/towpath-pipeline-shop";
+        let own = register(&format!("--role {role} --pull-request-role {role}-pr"), Some(&registered())).unwrap();
+        assert_eq!(own.triggers.pull_requests.as_ref().unwrap().role, Some(format!("{role}-pr")));
+        assert_eq!(register("", Some(&own)), Ok(own.clone()));
+        assert_eq!(register("--pull-request-role none", Some(&own)).unwrap().triggers.pull_requests, None);
+        for line in [format!("--pull-request-role {role}"), format!("--role {role}-pr")] {
+            assert!(register(&line, Some(&own)).unwrap_err().contains("cannot have the pipeline's own role"));
+        }
+        assert!(register(&format!("--pull-request-role {CALLER}"), Some(&own)).unwrap_err().contains("must begin"));
+
+        let mut granted = own;
+        let roles = granted.triggers.pull_requests.as_mut().unwrap().granted_roles.insert(Default::default());
+        roles.add("arn:aws:iam::333333333333:role/cdk-*");
+        let accounts = |line: &str| {
+            cdk_accounts(&Line::parse_from(["register"].into_iter().chain(line.split_whitespace())).args, &granted)
+        };
+        assert_eq!(accounts("").unwrap(), ["333333333333"]);
+        assert_eq!(accounts("--pull-request-cdk none"), Ok(Vec::new()));
+        assert!(accounts("--pull-request-cdk 022222222222").unwrap_err().contains("is protected"));
     }
 
     #[test]

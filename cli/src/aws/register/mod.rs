@@ -13,10 +13,11 @@ use std::path::{Component, Path, PathBuf};
 
 use towpath_aws::install::{self, RoleReview};
 use towpath_aws::installation::Installation;
+use towpath_aws::policy::Subject;
 use towpath_aws::ports::SnsNotifier;
 use towpath_aws::{SdkConfig, sources};
 use towpath_core::decide::register::Previous;
-use towpath_core::definition;
+use towpath_core::definition::{self, Definition};
 use towpath_core::plan::Plan;
 use towpath_core::registration::Registration;
 use towpath_core::source::Settings;
@@ -43,7 +44,7 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     }
     let (config, installation) = super::installation(global).await?;
     let engine = install::engine(&config, &installation).await?;
-    let (registration, plan) = store(global, &args, &pipeline, &config, &installation, &engine).await?;
+    let (registration, definition) = store(global, &args, &pipeline, &config, &installation, &engine).await?;
     if let Ok(project) = locate(global, &registration) {
         state_choice::remember(&project, &pipeline, &installation.scope());
     }
@@ -60,7 +61,7 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
             Err(warning) => warn(&warning),
         }
     }
-    invite(&SnsNotifier::new(&config, &installation), &registration, plan.as_ref()).await;
+    invite(&SnsNotifier::new(&config, &installation), &registration, &plans(definition.as_ref())).await;
     let (ports, wake) = (engine.ports(), Wake::Source { pipeline });
     if let Err(fault) = ports.timers.set(vec![Timer { wake, at: ports.host.now() }]).await {
         warn(&format!("the first run may take five minutes to start: {fault}"));
@@ -69,7 +70,7 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     Ok(())
 }
 
-/// Stores the new registration, and returns it with the checkout's plan if there is one.
+/// Stores the new registration, and returns it with the checkout's pipeline file if there is one.
 ///
 /// Deploying the role takes a while. If someone else changes the registration in that time, the options are applied
 /// again on top of that change.
@@ -80,7 +81,7 @@ async fn store(
     config: &SdkConfig,
     installation: &Installation,
     engine: &Engine,
-) -> Result<(Registration, Option<Plan>), CliError> {
+) -> Result<(Registration, Option<Definition>), CliError> {
     let (session, caller) = (install::session(config).await?, install::caller(config).await?);
     for _ in 0..TRIES {
         let stored = engine.stored_registration(pipeline).await?;
@@ -94,15 +95,20 @@ async fn store(
         let mut new =
             merge::merge(pipeline, file_in_source(global, old)?, args, old, &caller).map_err(CliError::usage)?;
         let checkout = checkout(global, &new)?;
+        let definition = checkout.as_ref().map(|(definition, _)| definition);
+        if let Some(definition) = definition {
+            new.sources.others.clone_from(&definition.triggering.sources);
+        }
         if installation.links_url.is_none() {
-            public_url::check_not_needed(installation, &new, checkout.as_ref().map(|(plan, _)| plan))?;
+            public_url::check_not_needed(installation, &new, &plans(definition))?;
         }
         if args.role.is_none() {
             let review = RoleReview { config, installation, engine, registration: &new };
-            new = role::ensure_role(review, old, checkout.as_ref(), args.revoke).await?;
+            new = role::ensure_role(review, old, checkout.as_ref(), args).await?;
         }
+        role::name_triggers(&mut new.triggers, definition);
         if engine.replace_registration(&stored, &new, &Caller::Iam(session.clone())).await? {
-            return Ok((new, checkout.map(|(plan, _)| plan)));
+            return Ok((new, checkout.map(|(definition, _)| definition)));
         }
         say!("Someone else has changed the registration meanwhile; applying your options to theirs.");
     }
@@ -125,9 +131,9 @@ fn file_in_source(global: &Global, old: Option<&Registration>) -> Result<String,
     }
 }
 
-/// Returns the checkout's plan and root folder. Returns `None` unless this pipeline's own file is here, because a role
+/// Returns the checkout's pipeline file and root folder. Returns `None` unless this pipeline's own file is here, because a role
 /// must not be generated from another pipeline's file.
-fn checkout(global: &Global, registration: &Registration) -> Result<Option<(Plan, PathBuf)>, CliError> {
+fn checkout(global: &Global, registration: &Registration) -> Result<Option<(Definition, PathBuf)>, CliError> {
     let Some(project) = locate(global, registration).ok().filter(|project| project.file.exists()) else {
         return Ok(None);
     };
@@ -136,12 +142,18 @@ fn checkout(global: &Global, registration: &Registration) -> Result<Option<(Plan
         warn(&format!("{shown} does not have `name: {pipeline}`, so it was not read"));
         return Ok(None);
     }
-    Ok(Some((pipeline_file::load(&project)?.plan, project.root)))
+    pipeline_file::load(&project)?;
+    Ok(Some((super::definition(&project)?, project.root)))
+}
+
+fn plans(definition: Option<&Definition>) -> Vec<&Plan> {
+    let subjects = definition.into_iter().flat_map(|definition| Subject::all(definition, "", Path::new("")));
+    subjects.map(|subject| subject.plan).collect()
 }
 
 /// Sends the subscription e-mails now, so that people can confirm them before a run waits for their approval.
-async fn invite(notifier: &SnsNotifier, registration: &Registration, plan: Option<&Plan>) {
-    let approvals = plan.iter().flat_map(|plan| &plan.steps).filter(|step| step.is_approval());
+async fn invite(notifier: &SnsNotifier, registration: &Registration, plans: &[&Plan]) {
+    let approvals = plans.iter().flat_map(|plan| &plan.steps).filter(|step| step.is_approval());
     let in_file = approvals.filter_map(|step| step.settings.fixed["approvers"].as_array()).flatten();
     let registered =
         registration.protection.iter().flat_map(|protection| &protection.approvers).chain(&registration.notify);
@@ -175,12 +187,22 @@ fn rows(registration: &Registration) -> Vec<(&'static str, String)> {
         let accounts = Vec::from_iter(protection.accounts.iter().map(String::as_str)).join(", ");
         format!("{accounts}, opened by {}", protection.approvers.join(" or "))
     });
+    let (triggers, pull_requests) = (&registration.triggers.others, registration.triggers.pull_requests.as_ref());
+    let triggers = (!triggers.is_empty()).then(|| {
+        format!("push, {} (all deploy with that role)", Vec::from_iter(triggers.keys().map(String::as_str)).join(", "))
+    });
+    let sources = registration.sources.others.iter().map(|(name, source)| format!("{name}: {source}"));
+    let cdk = pull_requests.and_then(|it| it.granted_roles.as_ref()?.0.get("cdk-*")).into_iter().flatten();
     vec![
         ("pipeline", registration.pipeline.clone()),
         ("source", registration.sources.primary.to_string()),
         ("also reads", registration.repositories.join(", ")),
+        ("sources", Vec::from_iter(sources).join("; ")),
         ("file", registration.file.clone()),
         ("role", registration.triggers.push.role.clone().unwrap_or_default()),
+        ("triggers", triggers.unwrap_or_default()),
+        ("pr role", pull_requests.and_then(|it| it.role.clone()).unwrap_or_default()),
+        ("pr cdk", Vec::from_iter(cdk.map(String::as_str)).join(", ")),
         ("operators", registration.operators.join(", ")),
         ("readers", registration.readers.join(", ")),
         ("sso roles", registration.sso_roles.join(", ")),

@@ -9,8 +9,8 @@ use crate::error::CliError;
 
 /// Refuses a registration whose runs would wait for an approval link, a webhook or a function's report, since none of
 /// those can arrive.
-pub fn check_not_needed(installation: &Installation, new: &Registration, plan: Option<&Plan>) -> Result<(), CliError> {
-    let steps = || plan.iter().flat_map(|plan| &plan.steps);
+pub fn check_not_needed(installation: &Installation, new: &Registration, plans: &[&Plan]) -> Result<(), CliError> {
+    let steps = || plans.iter().flat_map(|plan| &plan.steps);
     let signed = new.all_sources().map(|it| it.spec.settings()).filter(|it| it.webhook_secret.is_some());
     let mut problems: Vec<_> =
         signed.map(|it| format!("{} cannot deliver a webhook; give --webhook-secret none", it.provider.name)).collect();

@@ -58,7 +58,10 @@ impl Source<'_> {
             plan.map_err(|_| Fault::needs_repair("the selftest's own pipeline file is not valid; this is a bug"))?;
 
         let source = SourceSpec::S3(S3Object { bucket: self.created.get("Bucket").to_owned(), key: KEY.to_owned() });
-        let roles = PipelineRoles::of(Subject { plan: &plan, pipeline, root: &project.root }, sources::needs(&source));
+        let roles = PipelineRoles::of(
+            &[Subject { plan: &plan, pipeline, root: &project.root, is_pull_request: false }],
+            sources::needs(&source),
+        );
         let template = roles.and_then(|roles| roles.template(&installation.stack)).map_err(Fault::needs_repair)?;
         let role = install::deploy_role(config, installation, pipeline, &template, &progress).await?;
         let operators = vec![install::caller(config).await?];

@@ -28,10 +28,14 @@ const OWN_CREDENTIALS: &str = "(your credentials)";
 /// be new, because a cached session would hide that a role has been deleted.
 pub async fn examine(chain: &Chain, request: &DoctorRequest, registration: Option<&Registration>) -> Vec<Check> {
     let protection = registration.and_then(|registration| registration.protection.clone());
+    let triggers = registration.map(|registration| &registration.triggers);
+    let trigger =
+        triggers.and_then(|it| if request.is_pull_request { it.pull_requests.as_ref() } else { Some(&it.push) });
     let task = Task {
         run: RunId { pipeline: request.pipeline.clone(), number: 0 },
-        role: registration.and_then(|registration| registration.triggers.push.role.clone()),
-        granted_roles: registration.and_then(|registration| registration.triggers.push.granted_roles.clone()),
+        pull_request: request.is_pull_request.then_some(0),
+        role: trigger.and_then(|trigger| trigger.role.clone()),
+        granted_roles: trigger.and_then(|trigger| trigger.granted_roles.clone()),
         closed_accounts: protection.map(|protection| protection.accounts).unwrap_or_default(),
         ..Task::default()
     };
@@ -39,7 +43,8 @@ pub async fn examine(chain: &Chain, request: &DoctorRequest, registration: Optio
         Some(_) => format!("run `towpath register{SCOPE}` again"),
         None => "sign in, and set AWS_REGION".to_owned(),
     };
-    let role = role(task.role.as_deref().unwrap_or(OWN_CREDENTIALS), &fix, &request.in_own_account);
+    let unnamed = if request.is_pull_request { "(for pull requests)" } else { OWN_CREDENTIALS };
+    let role = role(task.role.as_deref().unwrap_or(unnamed), &fix, &request.in_own_account);
     let home = match chain.pipeline(&task).await {
         Ok(home) => home,
         Err(fault) => return without_pipeline_role(request, &role, &fault, chain),

@@ -8,7 +8,7 @@ use towpath_core::plan::{Environment, Step};
 use towpath_engine::api::doctor::{DoctorRequest, Resource};
 
 use super::probe::{CDK_BOOTSTRAP, resource_types};
-use crate::needs::{Grantee, Need};
+use crate::needs::{Grantee, Need, PULL_REQUEST};
 use crate::policy::Subject;
 use crate::roles::has_own_role;
 use crate::steps;
@@ -16,11 +16,13 @@ use crate::steps;
 const DEFAULT_QUALIFIER: &str = "hnb659fds";
 
 /// Returns the resources of the steps that `picks` selects. Environments that share an account, a region and a role
-/// count as one.
-pub fn list_resources(subject: Subject, picks: impl Fn(&Step) -> bool) -> Result<DoctorRequest, String> {
+/// count as one. Either all the plans are those of pull requests, or none is.
+pub fn list_resources(subjects: &[Subject], picks: impl Fn(&Step) -> bool) -> Result<DoctorRequest, String> {
     let (mut at_home, mut elsewhere) = (Vec::new(), BTreeMap::new());
-    let qualifier = qualifier(subject.root);
-    for (environment, step) in subject.steps().filter(|(_, step)| picks(step)) {
+    let first = subjects.first().ok_or("there is no plan to check")?;
+    let qualifier = qualifier(first.root);
+    let all = subjects.iter().flat_map(|subject| subject.steps().map(move |step| (subject, step)));
+    for (subject, (environment, step)) in all.filter(|(_, (_, step))| picks(step)) {
         if let Some(why) = steps::kind(&step.kind).and_then(|kind| (kind.unsupported)(step)) {
             return Err(format!("{}: {why}", step.id));
         }
@@ -29,7 +31,7 @@ pub fn list_resources(subject: Subject, picks: impl Fn(&Step) -> bool) -> Result
             let name = match kind {
                 CDK_BOOTSTRAP if environment.is_some() => qualifier.clone(),
                 CDK_BOOTSTRAP => "*".to_owned(),
-                _ => need.name,
+                _ => need.name.replace(PULL_REQUEST, "*"),
             };
             let resources = match environment.filter(|environment| has_own_role(environment) && !need.at_home) {
                 None => &mut at_home,
@@ -44,7 +46,8 @@ pub fn list_resources(subject: Subject, picks: impl Fn(&Step) -> bool) -> Result
         }
     }
     let by_environment = elsewhere.into_values().collect();
-    Ok(DoctorRequest { pipeline: subject.pipeline.to_owned(), in_own_account: at_home, by_environment })
+    let (pipeline, is_pull_request) = (first.pipeline.to_owned(), first.is_pull_request);
+    Ok(DoctorRequest { pipeline, is_pull_request, in_own_account: at_home, by_environment })
 }
 
 /// Returns the id of the type of resource that a need names, if `doctor` checks it.
@@ -57,7 +60,7 @@ fn kind_of(need: &Need) -> Option<&'static str> {
 
 fn add(resources: &mut Vec<Resource>, resource: Resource, step: &str) {
     match resources.iter_mut().find(|known| known.kind == resource.kind && known.name == resource.name) {
-        Some(known) if known.steps.last().is_some_and(|last| last == step) => {}
+        Some(known) if known.steps.iter().any(|it| it == step) => {}
         Some(known) => known.steps.push(step.to_owned()),
         None => resources.push(Resource { steps: vec![step.to_owned()], ..resource }),
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use aws_config::SdkConfig;
 use tempfile::TempDir;
 use towpath_core::arn::Arn;
+use towpath_core::definition;
 use towpath_core::registration::{GrantedRoles, Registration};
 use towpath_core::state::FailReason;
 use towpath_core::task::Fault;
@@ -64,22 +65,29 @@ impl RoleReview<'_> {
         Ok(changes)
     }
 
-    pub fn granted_roles(&self, roles: &PipelineRoles) -> GrantedRoles {
-        let mut granted = GrantedRoles::default();
-        roles.grants().iter().filter_map(Grant::assumed_role).for_each(|role| granted.add(&self.with_location(role)));
+    /// Returns the roles that the pipeline's role may assume, or those that the role for pull requests may.
+    pub fn granted_roles(&self, roles: &PipelineRoles, for_pull_requests: bool) -> GrantedRoles {
+        let (mut granted, grants) = (GrantedRoles::default(), roles.grants());
+        let own = grants.iter().filter(|grant| grant.is_for_pull_requests() == for_pull_requests);
+        own.filter_map(Grant::assumed_role).for_each(|role| granted.add(&self.with_location(role)));
         granted
+    }
+
+    fn granted_before(&self, for_pull_requests: bool) -> Option<&GrantedRoles> {
+        let triggers = &self.registration.triggers;
+        if for_pull_requests { triggers.pull_requests.as_ref()? } else { &triggers.push }.granted_roles.as_ref()
     }
 
     /// Returns whether the new roles may lack a grant that is deployed, since only then is it worth fetching the runs'
     /// sources. The template shortens a long list of roles to a wildcard, so the registration's exact list is compared
     /// too.
     fn may_remove_grants(&self, roles: &PipelineRoles, deployed: &BTreeSet<Grant>) -> Result<bool, Fault> {
-        let keeps_roles = self.registration.triggers.push.granted_roles.as_ref() == Some(&self.granted_roles(roles));
+        let keeps_roles = self.granted_before(false) == Some(&self.granted_roles(roles, false));
         Ok(!keeps_roles || !removed(roles, deployed)?.is_empty())
     }
 
     fn is_deployed(&self, grant: &Grant, deployed: &BTreeSet<Grant>) -> bool {
-        let listed = grant.assumed_role().zip(self.registration.triggers.push.granted_roles.as_ref());
+        let listed = grant.assumed_role().zip(self.granted_before(grant.is_for_pull_requests()));
         grant.is_covered_by(deployed)
             && listed.is_none_or(|(role, granted)| granted.includes(&self.with_location(role)))
     }
@@ -96,7 +104,8 @@ impl RoleReview<'_> {
         let folder = TempDir::new().map_err(no_folder)?;
         // Buildspecs and appspecs also name secrets and roles, so those steps need the run's source.
         let reads_files = |kind: &str| crate::steps::kind(kind).is_some_and(|kind| kind.file_needs.is_some());
-        if used.plan.steps.iter().any(|step| reads_files(&step.kind)) {
+        let mut steps = used.plan.steps.iter().chain(used.plan.teardown.iter().flat_map(|plan| &plan.steps));
+        if used.run.is_none() || steps.any(|step| reads_files(&step.kind)) {
             let (zip, root) = (self.engine.ports().blobs.open(&used.source.key).await?, folder.path().to_owned());
             let unpack = move || {
                 let unpacked = LayeredArchive::open([zip.path()]).and_then(|mut files| files.unpack(&root));
@@ -104,8 +113,16 @@ impl RoleReview<'_> {
             };
             blocking(unpack).await?;
         }
-        let subject = Subject { plan: &used.plan, pipeline: &self.registration.pipeline, root: folder.path() };
-        Ok(PipelineRoles::in_use(subject).grants())
+        let (Registration { pipeline, file, .. }, root) = (self.registration, folder.path());
+        // The head's file also has the plans of the other triggers.
+        let bytes = used.run.is_none().then(|| std::fs::read(root.join(file)).ok()).flatten();
+        let definition = bytes.and_then(|bytes| definition::parse(&bytes).ok());
+        let subject = Subject { plan: &used.plan, pipeline, root, is_pull_request: used.is_pull_request };
+        let subjects = match &definition {
+            Some((definition, _)) => Subject::all(definition, pipeline, root),
+            None => subject.with_teardown().collect(),
+        };
+        Ok(PipelineRoles::in_use(&subjects).grants())
     }
 }
 

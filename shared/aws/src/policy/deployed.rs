@@ -17,12 +17,25 @@ const GRANTEES: [(&str, Grantee); 6] = [
     ("InstancePolicy", Grantee::Instances),
 ];
 
+/// What the logical id of a resource for pull requests begins with.
+pub(super) const PULL_REQUESTS: &str = "PullRequest";
+
+/// Returns the logical id of the resource that is `name` for the pipeline's other runs.
+fn logical_id(name: &str, is_for_pull_requests: bool) -> String {
+    if is_for_pull_requests {
+        format!("{PULL_REQUESTS}{}", name.trim_start_matches("Pipeline"))
+    } else {
+        name.to_owned()
+    }
+}
+
 /// The prefix of the `Sid` of every statement that this module produces.
 pub(super) const KEY_SID: &str = "KeysOf";
 
 /// One action on one resource. A managed policy is a resource with no action.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Grant {
+    pub(super) is_for_pull_requests: bool,
     pub(super) grantee: Grantee,
     /// The resource, in the form that `!Sub` takes.
     pub(super) resource: String,
@@ -33,9 +46,14 @@ pub struct Grant {
 
 impl Grant {
     fn covers(&self, other: &Grant) -> bool {
-        (self.grantee, &self.action) == (other.grantee, &other.action)
+        (self.is_for_pull_requests, self.grantee, &self.action)
+            == (other.is_for_pull_requests, other.grantee, &other.action)
             && (self.condition.is_none() || self.condition == other.condition)
             && matches(&self.resource, &other.resource)
+    }
+
+    pub fn is_for_pull_requests(&self) -> bool {
+        self.is_for_pull_requests
     }
 
     /// Returns whether `grants` includes this grant, or a wider one that covers it.
@@ -43,7 +61,7 @@ impl Grant {
         grants.contains(self) || grants.iter().any(|grant| grant.covers(self))
     }
 
-    /// Returns the role that this grant lets the pipeline's role assume, if it is such a grant.
+    /// Returns the role that this grant lets the pipeline's role, or the role for pull requests, assume, if it is such a grant.
     pub fn assumed_role(&self) -> Option<&str> {
         (self.grantee == Grantee::Step && self.action.as_deref() == Some("sts:AssumeRole")).then_some(&self.resource)
     }
@@ -52,13 +70,20 @@ impl Grant {
     pub fn all_of(template: &str) -> Result<BTreeSet<Grant>, String> {
         let root = yaml::parse(template.as_bytes()).map_err(|fault| fault.cause)?.root;
         let mut grants = BTreeSet::new();
-        for (name, grantee) in GRANTEES {
-            let Some(properties) = root.get("Resources").and_then(|all| all.get(name)?.get("Properties")) else {
+        for ((name, grantee), is_for_pull_requests) in GRANTEES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let name = logical_id(name, is_for_pull_requests);
+            let Some(properties) = root.get("Resources").and_then(|all| all.get(&name)?.get("Properties")) else {
                 continue;
             };
             if grantee == Grantee::CodeDeploy {
                 let managed = items(properties.get("ManagedPolicyArns")).iter().filter_map(resource);
-                grants.extend(managed.map(|resource| Grant { grantee, resource, action: None, condition: None }));
+                grants.extend(managed.map(|resource| Grant {
+                    is_for_pull_requests,
+                    grantee,
+                    resource,
+                    action: None,
+                    condition: None,
+                }));
             }
             let policies = items(properties.get("Policies")).iter().chain([properties]);
             let statements = policies.flat_map(|it| items(it.get("PolicyDocument").and_then(|it| it.get("Statement"))));
@@ -70,7 +95,7 @@ impl Grant {
                 for action in items(statement.get("Action")).iter().filter_map(Node::text) {
                     for resource in items(statement.get("Resource")).iter().filter_map(resource) {
                         let (action, condition) = (Some(action.to_owned()), condition.clone());
-                        grants.insert(Grant { grantee, resource, action, condition });
+                        grants.insert(Grant { is_for_pull_requests, grantee, resource, action, condition });
                     }
                 }
             }
@@ -82,6 +107,7 @@ impl Grant {
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let role = GRANTEES.iter().find(|(_, grantee)| *grantee == self.grantee).map_or("", |(name, _)| name);
+        let role = logical_id(role, self.is_for_pull_requests);
         write!(f, "{role}: {} on {}", self.action.as_deref().unwrap_or("the policy"), self.resource)
     }
 }
@@ -97,7 +123,7 @@ fn resource(node: &Node) -> Option<String> {
 }
 
 /// Matches an ARN against a pattern with `*`, as IAM does.
-fn matches(pattern: &str, text: &str) -> bool {
+pub(super) fn matches(pattern: &str, text: &str) -> bool {
     let Some((start, pattern)) = pattern.split_once('*') else { return pattern == text };
     let (middle, end) = pattern.rsplit_once('*').unwrap_or(("", pattern));
     let inner = text.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));

@@ -7,7 +7,7 @@ use towpath_core::plan::Environment;
 use super::deployed::{Grant, KEY_SID};
 use super::fragments::quoted;
 use super::kms::{self, KeyUse};
-use crate::needs::{Grantee, Need};
+use crate::needs::{Grantee, Need, PULL_REQUEST, PULL_REQUEST_TAG};
 use crate::staging::OWN_BUCKET;
 
 pub const ACCOUNT: &str = "${AWS::AccountId}";
@@ -24,6 +24,7 @@ type Statement = (Vec<String>, Option<String>);
 #[derive(Clone)]
 pub struct Grants {
     bucket: String,
+    pub is_for_pull_requests: bool,
     /// The resources of each role's statements, in the form that `!Sub` takes.
     by_grantee: BTreeMap<Grantee, BTreeMap<Statement, BTreeSet<String>>>,
 }
@@ -40,14 +41,16 @@ pub fn generalize(mut need: Need, environment: &Environment) -> Need {
 }
 
 impl Grants {
-    pub fn new(bucket: String) -> Grants {
-        Grants { bucket, by_grantee: BTreeMap::new() }
+    pub fn new(bucket: String, is_for_pull_requests: bool) -> Grants {
+        Grants { bucket, is_for_pull_requests, by_grantee: BTreeMap::new() }
     }
 
     pub fn add(&mut self, needs: impl IntoIterator<Item = Need>) {
         for need in needs {
-            // A `${` in the user's text is escaped, so that `!Sub` does not take it for a reference.
-            let arn = need.arn("*", "{account}", "{region}").replace("${", "${!");
+            let arn = need.arn("*", "{account}", "{region}");
+            let arn = arn.replace(PULL_REQUEST, &format!("${{aws:PrincipalTag/{PULL_REQUEST_TAG}}}"));
+            // Each `${` is escaped, so that `!Sub` does not take it for a reference.
+            let arn = arn.replace("${", "${!");
             let arn = arn.strip_prefix("arn:*:").map_or(arn.clone(), |rest| format!("arn:{PARTITION}:{rest}"));
             let arn = arn.replace("{account}", ACCOUNT).replace("{region}", REGION).replace(OWN_BUCKET, &self.bucket);
             let actions = need.access.actions.iter().map(|action| (*action).to_owned()).collect();
@@ -59,7 +62,7 @@ impl Grants {
     /// Adds single grants. Those that differ only in their action share a statement, which keeps the policy short.
     pub fn add_grants(&mut self, grants: impl IntoIterator<Item = Grant>) {
         let mut actions = BTreeMap::<_, Vec<String>>::new();
-        for Grant { grantee, resource, action, condition } in grants {
+        for Grant { grantee, resource, action, condition, .. } in grants {
             actions.entry((grantee, resource, condition)).or_default().extend(action);
         }
         for ((grantee, resource, condition), actions) in actions {
@@ -72,8 +75,13 @@ impl Grants {
         for (&grantee, statements) in &self.by_grantee {
             for ((actions, condition), resources) in statements {
                 for action in actions.iter().cloned().map(Some).chain(actions.is_empty().then_some(None)) {
-                    let grant =
-                        |resource| Grant { grantee, resource, action: action.clone(), condition: condition.clone() };
+                    let grant = |resource| Grant {
+                        is_for_pull_requests: self.is_for_pull_requests,
+                        grantee,
+                        resource,
+                        action: action.clone(),
+                        condition: condition.clone(),
+                    };
                     all.extend(resources.iter().cloned().map(grant));
                 }
             }

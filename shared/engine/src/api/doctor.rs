@@ -15,6 +15,9 @@ pub const SECRET: &str = "secret";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DoctorRequest {
     pub pipeline: String,
+    /// Whether to check with the roles for pull requests.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_pull_request: bool,
     /// The resources in the pipeline's own account and region.
     #[serde(rename = "at_home")]
     pub in_own_account: Vec<Resource>,
