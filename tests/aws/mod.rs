@@ -18,6 +18,7 @@ mod metrics;
 mod notices;
 mod overlap_on_dynamodb;
 mod ports;
+mod pull_request_roles;
 mod registering;
 mod release;
 mod releases;

@@ -79,6 +79,8 @@ pub struct RunScan {
     runs: Vec<(u64, Vec<String>, bool)>,
     /// The pull request of each run that has one.
     pull_requests: BTreeMap<u64, u64>,
+    /// The key of the copy of the pipeline file at the branch's head, which triggers are read from.
+    pub reviewed_file: Option<String>,
 }
 
 impl RunScan {
@@ -88,7 +90,15 @@ impl RunScan {
         let in_use = lanes.iter().flat_map(LaneRecord::runs_in_use);
         let newest = [pipeline.last_run, pipeline.default_scope().last_run];
         let pinned = in_use.chain(pipeline.active.iter().copied()).chain(newest).collect();
-        RunScan { keep, now, pinned, borrowed: BTreeSet::new(), runs: Vec::new(), pull_requests: BTreeMap::new() }
+        RunScan {
+            keep,
+            now,
+            pinned,
+            borrowed: BTreeSet::new(),
+            runs: Vec::new(),
+            pull_requests: BTreeMap::new(),
+            reviewed_file: None,
+        }
     }
 
     /// Keeps the runs that a pull request's teardown will need. Call this before [`RunScan::add`].
@@ -121,7 +131,8 @@ impl RunScan {
         let numbers: BTreeSet<u64> = kept.clone().map(|(number, ..)| *number).collect();
         let pull_requests: BTreeSet<u64> =
             numbers.iter().filter_map(|run| self.pull_requests.get(run)).copied().collect();
-        let sources: BTreeSet<&str> = kept.flat_map(|(_, sources, _)| sources).map(|key| stem(key)).collect();
+        let sources: BTreeSet<&str> =
+            kept.flat_map(|(_, sources, _)| sources).chain(&self.reviewed_file).map(|key| stem(key)).collect();
         move |key: &str, written: Timestamp| {
             let is_among = |kept: &BTreeSet<u64>, number: &str| number.parse().is_ok_and(|it| kept.contains(&it));
             let is_used = match key.split('/').collect::<Vec<_>>()[..] {
@@ -190,9 +201,10 @@ pub fn own_folders(run: &RunId) -> [String; 2] {
 
 /// Returns the blob prefixes that hold files which several runs, or none, may use. All files of pull requests count,
 /// because only a run's record says which pull request it was for, and that record is deleted first.
-pub fn shared_folders(pipeline: &str) -> [String; 3] {
-    let [sources, images] = ["sources", "images"].map(|folder| format!("{}{folder}/", pipeline_prefix(pipeline)));
-    [sources, images, pull_requests_prefix(pipeline)]
+pub fn shared_folders(pipeline: &str) -> [String; 4] {
+    let [sources, images, reviewed] =
+        ["sources", "images", "reviewed"].map(|folder| format!("{}{folder}/", pipeline_prefix(pipeline)));
+    [sources, images, reviewed, pull_requests_prefix(pipeline)]
 }
 
 /// Removes the runs that a scan found expired. Returns false and changes nothing if a run has begun or ended since the

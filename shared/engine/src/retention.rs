@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use towpath_core::limits;
-use towpath_core::record::{LaneRecord, Ledger, PipelineRecord, PullRequestRecord, RunRecord, decode, keys};
+use towpath_core::record::{
+    FollowedRef, LaneRecord, Ledger, PipelineRecord, PullRequestRecord, RunRecord, decode, keys,
+};
 use towpath_core::retention::{self, ALL_PLANS, PlanScan, Retention, RunScan};
 use towpath_core::task::RunId;
 use towpath_core::time::{Span, Timestamp};
@@ -102,6 +104,8 @@ impl DeletionBatch<'_> {
         let lanes = self.engine.list::<LaneRecord>(&keys::pipeline_partition(name), keys::LANES_OF_ALL_SCOPES).await?;
         let lanes: Vec<_> = lanes.into_iter().map(|(_, lane)| lane).collect();
         let mut scan = RunScan::new(keep, self.engine.now(), record, &lanes);
+        let cursor = self.engine.get(&keys::cursor(FollowedRef::branch(name))).await?;
+        scan.reviewed_file = cursor.and_then(|cursor| cursor.reviewed).map(|file| file.blob);
         let partition = keys::next_run_partition(name);
         for (_, pull_request) in self.engine.list::<PullRequestRecord>(&partition, keys::PULL_REQUEST).await? {
             scan.keep_for_teardown(&pull_request);

@@ -42,12 +42,17 @@ class Control:
             return Response.json({"code": error.code, "message": error.message}, 400)
 
     def control_aws(
-        self, location: Location, service: str, operation: str, parameters: Json, role: str | None = None
+        self,
+        location: Location,
+        service: str,
+        operation: str,
+        parameters: Json,
+        role: str | None = None,
+        tags: dict[str, str] | None = None,
     ) -> Json:
         """Calls any operation as the account's administrator or as a role. Bytes are text or {"base64": ...}."""
-        client = (
-            self._cloud.client(emulator.session(role, "test"), location.region) if role else self._cloud.admin(location)
-        )
+        session = emulator.session(role, "test", tags) if role else None
+        client = self._cloud.client(session, location.region) if session else self._cloud.admin(location)
         return client(service, operation, **parameters)
 
     def control_download(self, location: Location, bucket: str, key: str) -> str:

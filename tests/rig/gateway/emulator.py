@@ -300,12 +300,13 @@ def invoked_processes(function_arn: str) -> list["subprocess.Popen[bytes]"]:
     return [process for process in found if process and process.poll() is None]
 
 
-def session(role_arn: str, name: str) -> Identity:
+def session(role_arn: str, name: str, tags: dict[str, str] | None = None) -> Identity:
     """Returns credentials for a role, whatever its trust policy says."""
     arn = f"arn:aws:sts::{role_arn.split(':')[4]}:assumed-role/{role_arn.rpartition('/')[2]}/{name}"
     made = Identity(arn, "ASIA" + secrets.token_hex(8).upper(), secrets.token_hex(20), secrets.token_hex(32))
+    listed: Any = [{"Key": key, "Value": value} for key, value in (tags or {}).items()]
     record = {"Arn": arn, "UserId": name, "SecretAccessKey": made.secret, "SessionToken": made.token}
-    module("services.sts").register_session(made.key, record)
+    module("services.sts").register_session(made.key, record | {"SessionTags": listed})
     return made
 
 
