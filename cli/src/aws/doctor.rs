@@ -2,7 +2,8 @@
 
 use towpath_aws::policy::Subject;
 use towpath_aws::{client, doctor};
-use towpath_core::plan::{Plan, Step};
+use towpath_core::definition::Definition;
+use towpath_core::plan::Step;
 use towpath_engine::api::doctor::Check;
 
 use super::run::caller_chain;
@@ -13,12 +14,11 @@ use crate::project::Project;
 
 /// Checks the AWS resources that the pipeline file names. With `--stack` the checks run under the installation's roles, and
 /// otherwise with the caller's credentials.
-pub async fn examine(global: &Global, project: &Project, plan: &Plan) -> Result<Vec<Check>, CliError> {
-    let pipeline = global.pipeline.as_ref().unwrap_or(&plan.name);
+pub async fn examine(global: &Global, project: &Project, definition: &Definition) -> Result<Vec<Check>, CliError> {
+    let pipeline = global.pipeline.as_ref().unwrap_or(&definition.plan.name);
     let picks = |step: &Step| !is_switched_off(step) && (global.stack.is_some() || goes_to_aws(step));
-    let definition = super::definition(project)?;
     let (of_pull_requests, others): (Vec<_>, Vec<_>) =
-        Subject::all(&definition, pipeline, &project.root).into_iter().partition(|subject| subject.is_pull_request);
+        Subject::all(definition, pipeline, &project.root).into_iter().partition(|subject| subject.is_pull_request);
     let request = doctor::list_resources(&others, picks).map_err(CliError::usage)?;
     if global.stack.is_some() {
         let (config, installation) = super::installation(global).await?;

@@ -83,9 +83,3 @@ async fn invite(notifier: &SnsNotifier, addresses: BTreeSet<&str>) {
         }
     }
 }
-
-/// Returns the whole definition of a pipeline file whose faults and warnings have already been printed.
-fn definition(project: &crate::project::Project) -> Result<towpath_core::definition::Definition, CliError> {
-    let parsed = towpath_core::definition::parse(&crate::pipeline_file::read_pipeline(project)?);
-    parsed.map(|(definition, _)| definition).map_err(|_| CliError::usage("the pipeline file has just been changed"))
-}

@@ -17,15 +17,15 @@ use crate::{Global, output, pipeline_file};
 
 pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     let project = Project::locate(global)?;
-    let plan = pipeline_file::load_alone(&project)?;
-    let pipeline = global.pipeline.as_ref().unwrap_or(&plan.name);
+    let definition = pipeline_file::load_definition(&project)?;
+    let pipeline = global.pipeline.as_ref().unwrap_or(&definition.plan.name);
     if !towpath_core::definition::is_name(pipeline) {
         return Err(CliError::usage(format!("`{pipeline}` cannot be a pipeline's name")));
     }
     if let Some(bad) = args.pull_request_cdk.iter().find(|account| !towpath_core::arn::is_account(account)) {
         return Err(CliError::usage(format!("in --pull-request-cdk, `{bad}` is not an account's 12 digits")));
     }
-    let (definition, cdk_accounts) = (super::definition(&project)?, args.pull_request_cdk.clone());
+    let cdk_accounts = args.pull_request_cdk.clone();
     let subjects = Subject::all(&definition, pipeline, &project.root);
     let template = match &args.environments {
         Some(globs) => selected_environments(&subjects, globs)

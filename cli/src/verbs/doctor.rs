@@ -48,7 +48,7 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
 
 #[cfg(feature = "aws")]
 async fn on_aws(global: &Global, project: &Project, definition: &Definition) -> Result<Vec<Check>, CliError> {
-    let mut checks = crate::aws::doctor::examine(global, project, &definition.plan).await?;
+    let mut checks = crate::aws::doctor::examine(global, project, definition).await?;
     checks.extend(on_this_machine(project, definition, |step| {
         global.stack.is_none() && !pipeline_file::goes_to_aws(step)
     }));

@@ -142,8 +142,7 @@ fn checkout(global: &Global, registration: &Registration) -> Result<Option<(Defi
         warn(&format!("{shown} does not have `name: {pipeline}`, so it was not read"));
         return Ok(None);
     }
-    pipeline_file::load(&project)?;
-    Ok(Some((super::definition(&project)?, project.root)))
+    Ok(Some((pipeline_file::load(&project)?.definition, project.root)))
 }
 
 fn plans(definition: Option<&Definition>) -> Vec<&Plan> {

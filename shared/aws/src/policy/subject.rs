@@ -38,7 +38,8 @@ impl<'a> Subject<'a> {
             let rule = definition.triggering.triggers.get(name);
             of(plan, matches!(rule, Some(TriggerRule::PullRequest { .. }))).with_teardown()
         });
-        [of(&definition.plan, false)].into_iter().chain(of_triggers).collect()
+        let manual = definition.manual_plan.iter().map(|plan| of(plan, false));
+        [of(&definition.plan, false)].into_iter().chain(of_triggers).chain(manual).collect()
     }
 
     /// Returns this plan, and the plan of its teardown if it has one.
@@ -52,7 +53,9 @@ impl<'a> Subject<'a> {
     }
 
     pub(crate) fn needs(self, environment: Option<&Environment>, step: &Step) -> Result<Vec<Need>, String> {
-        let any = |_part: &Part| "*".to_owned();
+        let any = |part: &Part| {
+            if *part == Part::PullRequest && self.is_pull_request { PULL_REQUEST } else { "*" }.to_owned()
+        };
         let render = |template: &Template| template.render(&any);
         let env = step.env.iter().map(|(name, value)| (name.clone(), value.map(render))).collect();
         let settings = step.settings.render(&any);

@@ -9,6 +9,8 @@ mod attempt;
 mod delete;
 mod job_table;
 mod kinds;
+#[cfg(test)]
+mod tests;
 mod work;
 
 use std::path::{Path, PathBuf};
