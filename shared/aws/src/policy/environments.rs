@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use towpath_core::plan::Environment;
 
-use super::fragments::{TemplateText, quoted};
-use super::grants::{self, ACCOUNT, Grants, REGION};
+use super::fragments::TemplateText;
+use super::grants::{self, ACCOUNT, Grants, REGION, quoted};
 use super::separation;
 use super::subject::{self, Subject};
 use super::wildcards::refuse_unbounded;

@@ -80,8 +80,3 @@ impl TemplateText {
         text.resources + OUTPUTS + &text.outputs
     }
 }
-
-/// Quotes text for YAML. A JSON string is also a valid YAML string.
-pub fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}

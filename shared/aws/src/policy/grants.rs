@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use towpath_core::plan::Environment;
 
 use super::deployed::{Grant, KEY_SID};
-use super::fragments::quoted;
 use super::kms::{self, KeyUse};
 use crate::needs::{Grantee, Need, PULL_REQUEST, PULL_REQUEST_TAG};
 use crate::staging::OWN_BUCKET;
@@ -154,4 +153,9 @@ fn chars_of(arns: &BTreeSet<String>) -> usize {
 fn resource(arn: &str) -> String {
     let has_reference = arn.split("${").skip(1).any(|rest| !rest.starts_with('!'));
     if has_reference { format!("!Sub {}", quoted(arn)) } else { quoted(&arn.replace("${!", "${")) }
+}
+
+/// Quotes text for YAML. A JSON string is also a valid YAML string.
+pub fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
 }

@@ -130,7 +130,7 @@ impl PipelineRoles {
         let mut text = TemplateText::new(include_str!("../../../../infra/roles/pipeline.yml.in"))
             .fill("others", if self.has_environments { others } else { "" })
             .fill("stack", &names::pipeline_stack(pipeline))
-            .fill("installation", &fragments::quoted(installation))
+            .fill("installation", &grants::quoted(installation))
             .with_roles(&grants, &role, &project, true)?;
         if let Some(grants) = &self.pull_requests {
             text = text.with(include_str!("../../../../infra/roles/pull-requests.yml.in"));

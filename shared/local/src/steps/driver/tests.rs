@@ -54,15 +54,14 @@ async fn a_pull_request_gets_no_secret_or_variable_and_deploys_to_a_folder_that_
         ..Task::default()
     };
 
-    // Cargo gives every test this variable.
-    let commands =
-        json!({"commands": [r#"printf 'own=%s\nhome=%s\n' "${CARGO_PKG_NAME-}" "$HOME" > "$TOWPATH_OUTPUT""#]});
-    let callers = [std::env::var("CARGO_PKG_NAME").unwrap_or_default(), std::env::var("HOME").unwrap()];
+    // Cargo gives every test such variables.
+    let commands = json!({"commands": [r#"printf 'own=%s\nhome=%s\n' "${!CARGO*}" "$HOME" > "$TOWPATH_OUTPUT""#]});
+    let callers_home = std::env::var("HOME").unwrap();
     for pull_request in [None, Some(7)] {
         let [_, ended] = run(&steps, &task(kinds::RUN, commands.clone(), pull_request)).await;
         let Progress::Succeeded(success) = ended.progress else { panic!("{ended:?}") };
-        assert_eq!(success.outputs["own"], if pull_request.is_none() { &callers[0] } else { "" });
-        assert_eq!(success.outputs["home"] == callers[1], pull_request.is_none());
+        assert_eq!(success.outputs["own"].is_empty(), pull_request.is_some());
+        assert_eq!(success.outputs["home"] == callers_home, pull_request.is_none());
 
         let env = [("DB".to_owned(), EnvValue::Secret("db".into()))].into();
         let prepared = steps.prepare(&Task { env, ..task(kinds::RUN, commands.clone(), pull_request) }).await;
