@@ -143,7 +143,12 @@ impl Engine {
     /// Reads a run, at least as new as the commit that asked for the report. Returns `None` if retention has removed it.
     async fn run_view(&self, pipeline: &str, number: u64) -> Result<Option<RunView>> {
         let run = RunId { pipeline: pipeline.to_owned(), number };
-        let record = self.get_isolated(&[keys::run(&run)]).await?.pop().flatten();
-        Ok(record.zip(self.status(&run).await?).map(|(record, status)| RunView { record, status }))
+        let Some(record) = self.get_isolated(&[keys::run(&run)]).await?.pop().flatten() else { return Ok(None) };
+        let mut makes_previews = false;
+        if let Some(digest) = &record.plan {
+            let plan = self.plan(digest).await?;
+            makes_previews = (0..plan.lanes.len()).any(|lane| plan.environment_of(lane).is_some_and(|it| it.preview));
+        }
+        Ok(self.status(&run).await?.map(|status| RunView { record, status, makes_previews }))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::task::Poll;
 
 use towpath_core::forge::{Comment, CommitStatus};
-use towpath_core::source::{GITHUB, Settings};
+use towpath_core::source::{GITHUB, Settings, SourceSpec};
 use towpath_core::task::Fault;
 
 use super::World;
@@ -65,11 +65,15 @@ impl Fakes {
     }
 }
 
+/// Returns a source whose host takes reports.
+pub fn reporting_source() -> SourceSpec {
+    Settings { token_secret: Some("token".into()), ..Settings::new(&GITHUB, "acme/shop") }.parse().unwrap()
+}
+
 impl World {
     /// Registers the pipeline with a source whose host takes reports.
     pub fn reporting(self) -> World {
-        let settings = Settings { token_secret: Some("token".into()), ..Settings::new(&GITHUB, "acme/shop") };
-        self.register(|it| it.sources.primary = settings.parse().unwrap());
+        self.register(|it| it.sources.primary = reporting_source());
         self
     }
 

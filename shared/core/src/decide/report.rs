@@ -1,14 +1,14 @@
 //! Asks for commit statuses and comments to be brought up to date. [`super::sending`] has the rules for sending them.
 
 use super::Transaction;
-use crate::record::{PendingReport, ReportSubject, RunRecord, keys};
+use crate::record::{PendingReport, PullRequestRecord, ReportSubject, RunRecord, keys};
 use crate::report::phase;
 use crate::state::Cause;
 use crate::wake::Wake;
 
 /// Asks for the pull request's comment to be refreshed, if the pipeline's host takes comments.
 pub fn pull_request_changed(tx: &mut Transaction, pipeline: &str, number: u64) {
-    if takes_reports(tx, pipeline) {
+    if number != PullRequestRecord::WORKING_TREE && takes_reports(tx, pipeline) {
         ask(tx, pipeline, ReportSubject::PullRequest(number));
     }
 }

@@ -159,7 +159,7 @@ impl AuditEntry {
 
     /// Returns the entry as it is shown, in which every entry of a run names its trigger.
     pub fn with_trigger(self) -> AuditEntry {
-        AuditEntry { trigger: self.trigger.or(self.cause.map(|_| PUSH_TRIGGER.to_owned())), ..self }
+        AuditEntry { trigger: self.trigger.or(self.cause.and(self.run).map(|_| PUSH_TRIGGER.to_owned())), ..self }
     }
 
     /// Creates an entry that holds everything the run record says about the run.

@@ -34,7 +34,7 @@ pub fn comment_body(view: &PullRequestView) -> String {
     let head = view.record.map(|record| &record.pull.head).filter(|head| !head.is_empty());
     let head = head.map(|head| format!(" at {}", code(short_revision(head)))).unwrap_or_default();
     let mut blocks = vec![marker(view.pipeline), format!("### towpath: {}{head}", code(view.pipeline))];
-    blocks.extend(view.record.and_then(awaiting));
+    blocks.extend(view.record.filter(|record| record.is_open).and_then(awaiting));
     let has_previews = view.record.is_some_and(|record| record.teardown.is_none() && record.removed.is_none());
     let runs = &view.runs[..view.runs.len().min(MOST_RUNS)];
     for run in runs {
@@ -48,19 +48,22 @@ pub fn comment_body(view: &PullRequestView) -> String {
     if view.runs.len() > runs.len() {
         blocks.push(format!("Not shown: {}.", counted(view.runs.len() - runs.len(), "more run")));
     }
-    blocks.extend(fate_of_previews(view.record));
+    if view.runs.iter().any(|run| run.makes_previews) {
+        blocks.extend(fate_of_previews(view.record));
+    }
     blocks.join("\n\n") + "\n"
 }
 
 fn awaiting(record: &PullRequestRecord) -> Option<String> {
     let revision: String = record.awaiting.as_ref()?.chars().filter(char::is_ascii_alphanumeric).take(64).collect();
-    record.is_open.then(|| {
-        format!(
-            "This pull request comes from a fork, so its commit runs only after an operator has read and allowed it:\
-             \n\n```\ntowpath allow {} --revision {revision}\n```",
-            record.pull.number
-        )
-    })
+    if record.is_refused {
+        return Some("This pull request comes from a fork, and this pipeline runs no commits of forks.".to_owned());
+    }
+    Some(format!(
+        "This pull request comes from a fork, so its commit runs only after an operator has read and allowed it:\
+         \n\n```\ntowpath allow {} --revision {revision}\n```",
+        record.pull.number
+    ))
 }
 
 fn fate_of_previews(record: Option<&PullRequestRecord>) -> Option<String> {

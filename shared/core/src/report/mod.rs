@@ -24,6 +24,8 @@ pub struct RunView {
     /// The state is taken from here, because a change of this record is what asks for a report.
     pub record: RunRecord,
     pub status: Status,
+    /// Whether the run has a lane in an environment for previews.
+    pub makes_previews: bool,
 }
 
 /// Returns the state as it is reported. A run flips between `running` and `partially_running` with single steps.

@@ -42,7 +42,7 @@ fn run_with(urls: &[&str], change: impl FnOnce(&mut StoredRun)) -> RunView {
     let mut stored =
         StoredRun { record, plan, steps, lanes, children, warnings: vec![], is_owned: true, now: Timestamp(0) };
     change(&mut stored);
-    RunView { record: stored.record.clone(), status: Status::new(stored) }
+    RunView { record: stored.record.clone(), status: Status::new(stored), makes_previews: true }
 }
 
 fn open() -> PullRequestRecord {
@@ -102,6 +102,8 @@ fn a_comment_says_what_waits_and_shows_no_address_that_is_going_away() {
     let said = |record: Option<PullRequestRecord>| body(record.as_ref(), run_with(&["https://example.com"], |_| {}));
     let fork = said(Some(PullRequestRecord { awaiting: Some("abc123".into()), ..open() }));
     assert!(fork.contains("```\ntowpath allow 7 --revision abc123\n```"), "{fork}");
+    let refused = said(Some(PullRequestRecord { awaiting: Some("abc123".into()), is_refused: true, ..open() }));
+    assert!(refused.contains("runs no commits of forks") && !refused.contains("allow"), "{refused}");
     let failed = Teardown { cause: RemovalCause::Expired, failed_run: Some(5), ..Teardown::default() };
     for (record, words) in [
         (
@@ -122,8 +124,11 @@ fn a_comment_on_many_runs_of_a_thousand_lanes_fits() {
     let url = format!("https://example.com/{}", "é".repeat(450));
     let wide = run_with(&[url.as_str(); 1_000], |_| {});
     for count in [1, 12] {
-        let runs =
-            Vec::from_iter((0..count).map(|_| RunView { record: wide.record.clone(), status: wide.status.clone() }));
+        let runs = Vec::from_iter((0..count).map(|_| RunView {
+            record: wide.record.clone(),
+            status: wide.status.clone(),
+            ..wide
+        }));
         let body = comment_body(&PullRequestView { pipeline: "shop", record: Some(&open()), runs: &runs });
         assert!(body.len() < 50_000 && body.contains(" more | |"), "{}", body.len());
     }

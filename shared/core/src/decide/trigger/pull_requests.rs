@@ -214,6 +214,7 @@ pub fn allow(tx: &mut Transaction, pipeline: &str, number: u64, revision: &str, 
             action: AuditAction::Approved,
             by: Some(display_name(by)),
             cause: Some(Cause::PullRequest),
+            pull_request: Some(number),
             revision: Some(head.clone()),
             target: Some(format!("pull request {number}, from a fork")),
             ..AuditEntry::default()
