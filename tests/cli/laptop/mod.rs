@@ -19,6 +19,7 @@ mod releases;
 mod renaming;
 mod retention;
 mod rolled_back;
+mod run_filters;
 mod running;
 pub mod serving;
 mod skips;

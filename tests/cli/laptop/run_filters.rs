@@ -20,13 +20,18 @@ fn commands_and_pages_show_the_trigger_and_select_by_it() {
     project.wait_for_run(1, "succeeded");
     let started = project.towpath(&["start", "--trigger", "nightly", "--input", "note=<i>\nx", "--wait"]).exits(0);
     let printed = format!("{}{}", started.stdout, started.stderr);
-    assert!(printed.contains("app is at https://example.com/<b>") && printed.contains("input note: <i> x"), "{printed}");
+    assert!(
+        printed.contains("app is at https://example.com/<b>") && printed.contains("input note: <i> x"),
+        "{printed}"
+    );
 
     let json = |words: &[&str]| project.towpath(&[words, &["--json"]].concat()).exits(0).json();
     assert_eq!(json(&["status", "--trigger", "push"])["run"], 1);
     assert_eq!(json(&["runs", "--trigger", "nightly"]).as_array().unwrap().len(), 1);
     let history = json(&["history", "--trigger", "nightly"]);
-    assert!(history.as_array().unwrap().iter().all(|entry| entry["run"] == 2) && history[0]["inputs"]["note"] == "<i>\nx");
+    assert!(
+        history.as_array().unwrap().iter().all(|entry| entry["run"] == 2) && history[0]["inputs"]["note"] == "<i>\nx"
+    );
     assert!(project.towpath(&["runs"]).exits(0).stdout.contains("[nightly"));
     assert!(project.towpath(&["status", "--pull-request", "7"]).stderr.contains("no run for pull request 7"));
     project.towpath(&["status", "1", "--trigger", "push"]).exits(2);

@@ -22,7 +22,9 @@ const LINK: &str = "| `preview.sandbox` | <https://example.com/7> |";
 
 fn world() -> World {
     let world = World::new(PREVIEWS);
-    world.register(|it| (it.sources.primary, it.triggers.pull_requests) = (reporting_source(), Some(Default::default())));
+    world.register(|it| {
+        (it.sources.primary, it.triggers.pull_requests) = (reporting_source(), Some(Default::default()))
+    });
     assert_eq!(world.push_main(), [1]);
     world
 }
@@ -30,7 +32,10 @@ fn world() -> World {
 #[track_caller]
 fn expect(world: &World, present: &[&str], absent: &[&str]) {
     let comment = world.comment(7);
-    assert!(present.iter().all(|it| comment.contains(it)) && !absent.iter().any(|it| comment.contains(it)), "{comment}");
+    assert!(
+        present.iter().all(|it| comment.contains(it)) && !absent.iter().any(|it| comment.contains(it)),
+        "{comment}"
+    );
 }
 
 #[test]
@@ -68,7 +73,9 @@ fn a_fork_is_told_what_it_waits_for_and_an_expiry_is_announced() {
     world.fake().pulls.get_mut(&7).unwrap().is_fork = true;
     world.poll();
     expect(&world, &[&format!("towpath allow 7 --revision {head}")], &["**Run"]);
-    world.request(world.api().call(AllowCommit { pipeline: world.name.clone(), pull_request: 7, revision: head })).unwrap();
+    world
+        .request(world.api().call(AllowCommit { pipeline: world.name.clone(), pull_request: 7, revision: head }))
+        .unwrap();
     world.finish(2, "preview.sandbox.smoke");
     expect(&world, &[LINK], &["towpath allow"]);
     world.advance(Span::days(2));

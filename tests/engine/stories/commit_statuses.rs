@@ -50,9 +50,7 @@ fn a_run_reports_its_start_its_stages_and_its_end_and_no_step() {
     world.fail(1, "prod.run");
     world.retry(1, None).unwrap();
     assert!(last_status(&world).starts_with("Pending"));
-    if world.step(1, "prod.approval").approvable {
-        world.approve(1, "prod");
-    }
+    world.expect(1, "running", &[("prod.run", "running")]);
     world.finish(1, "prod.run");
     let expected = [
         "Pending: Run 1 is running (0 of 2 stages ended)",
@@ -62,7 +60,8 @@ fn a_run_reports_its_start_its_stages_and_its_end_and_no_step() {
     ];
     assert_eq!(world.commit_statuses()[..4], expected);
     assert_eq!(last_status(&world), "Success: Run 1 succeeded");
-    let (status, revision) = (world.fake().reports.statuses[0].clone(), world.status(1).summary.revision);
+    let revision = world.status(1).summary.revision;
+    let status = world.fake().reports.statuses[0].clone();
     assert_eq!((status.context, status.revision, status.url), (format!("towpath/{}", world.name), revision, None));
     assert_eq!(records(&world, format!("run#{}#0", world.name), "report#"), 0);
 }
@@ -97,6 +96,7 @@ fn rollbacks_teardowns_and_working_trees_set_no_status() {
     world.push_change("second");
     let calls = world.fake().reports.calls;
     world.roll_back("prod", None).unwrap();
+    world.assume_open(7);
     release(&world, |spec| (spec.scope, spec.trigger.cause) = (Scope::of_pull_request(7), Cause::Teardown));
     let key = format!("{}1.zip", Artifact::WORKING_TREE);
     let zip = world.fake().blobs["source.zip"].clone();
@@ -208,11 +208,12 @@ fn the_sweep_sends_a_report_whose_wake_up_was_lost() {
     assert_eq!(last_status(&world), "Success: Run 1 succeeded");
 }
 
-/// Starts a run of pull request 7 during an outage, and returns when its reports are due again.
-fn with_due_reports() -> World {
+/// Starts a run during an outage, and returns when its reports are due again.
+fn with_due_reports(scope: Scope) -> World {
     let world = World::new(ONE_STEP).reporting();
     world.fake().reports.fault = Some(Fault::unreachable("the host is down"));
-    release(&world, |spec| spec.scope = Scope::of_pull_request(7));
+    scope.pull_request().into_iter().for_each(|number| world.assume_open(number));
+    release(&world, |spec| spec.scope = scope);
     world.fake().timers.retain(|timer| !matches!(timer.wake, Wake::Report { .. }));
     world.advance(Span::minutes(1));
     world.fake().reports.fault = None;
@@ -222,7 +223,7 @@ fn with_due_reports() -> World {
 #[test]
 fn a_slow_sender_is_not_overtaken_and_what_changed_meanwhile_arrives_last() {
     for calls_before in [0, 1] {
-        let world = with_due_reports();
+        let world = with_due_reports(Scope::of_pull_request(7));
         let (mut slow, calls) = (Box::pin(world.engine.handle(wake(&world))), world.fake().reports.calls);
         world.fake().interleave = true;
         while world.fake().reports.calls <= calls + calls_before {
@@ -241,7 +242,7 @@ fn a_slow_sender_is_not_overtaken_and_what_changed_meanwhile_arrives_last() {
 
 #[test]
 fn the_reports_of_a_sender_that_died_are_sent_when_its_lease_has_ended() {
-    let world = with_due_reports();
+    let world = with_due_reports(Scope::DEFAULT);
     world.fake().reports.is_slow = true;
     assert!(world.block_on(async { world.engine.handle(wake(&world)).now_or_never() }).is_none());
     world.fake().reports.is_slow = false;
@@ -253,6 +254,7 @@ fn the_reports_of_a_sender_that_died_are_sent_when_its_lease_has_ended() {
 #[test]
 fn a_text_that_returns_after_a_lost_reply_is_sent_again() {
     let world = World::new("stages: {app: {steps: [{name: a, run: slow}, approval: {}, run: slow]}}").reporting();
+    world.assume_open(7);
     release(&world, |spec| spec.scope = Scope::of_pull_request(7));
     world.fake().reports.loses_replies = true;
     world.finish(1, "app.a");

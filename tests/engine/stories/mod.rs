@@ -7,6 +7,7 @@ mod backlogs;
 mod baking;
 mod cancelling;
 mod children;
+mod comments;
 mod commit_statuses;
 mod commits;
 mod conditions;

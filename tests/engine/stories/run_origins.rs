@@ -58,6 +58,7 @@ fn status_the_audit_trail_notices_and_events_name_the_trigger() {
 fn runs_and_audit_entries_are_found_by_trigger_and_pull_request_across_pages() {
     let world = World::new(QUICK);
     world.push("first");
+    [7, 8].into_iter().for_each(|number| world.assume_open(number));
     world.release(|it| of_pull_request(&mut it.spec, 7));
     (0..205).for_each(|_| world.release(|it| of_pull_request(&mut it.spec, 8)));
     world.release(|it| of_pull_request(&mut it.spec, 7));
@@ -89,6 +90,7 @@ fn runs_and_audit_entries_are_found_by_trigger_and_pull_request_across_pages() {
 fn subscribers_hear_of_a_pull_request_only_if_its_teardown_fails() {
     let world = World::new("stages: {app: {steps: [run: slow]}}");
     world.fake().messages.clear();
+    world.assume_open(7);
     world.release(|it| of_pull_request(&mut it.spec, 7));
     world.fail(1, "app.run");
     for _ in 0..2 {
@@ -106,6 +108,7 @@ fn subscribers_hear_of_a_pull_request_only_if_its_teardown_fails() {
 #[test]
 fn a_preview_is_shown_from_its_deployment_until_its_teardown() {
     let world = World::new("stages: {app: {steps: [run: slow, approval: {}]}}");
+    world.assume_open(7);
     world.release(|it| {
         of_pull_request(&mut it.spec, 7);
         it.plan.lanes[0].url = Some(Template(vec![Part::Text("https://example.com/".into()), Part::Run]));

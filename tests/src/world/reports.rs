@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::task::Poll;
 
-use towpath_core::forge::{Comment, CommitStatus};
+use towpath_core::forge::{Comment, CommitStatus, PullRequest};
+use towpath_core::record::{PullRequestRecord, encode, keys};
 use towpath_core::source::{GITHUB, Settings, SourceSpec};
 use towpath_core::task::Fault;
+use towpath_engine::ports::{Action, Expect, Version, Write, WriteBatch};
 
 use super::World;
 use super::fakes::Fakes;
@@ -75,6 +77,15 @@ impl World {
     pub fn reporting(self) -> World {
         self.register(|it| it.sources.primary = reporting_source());
         self
+    }
+
+    /// Stores a pull request as open, so that [`World::release`] may start its runs. A poll would close it again.
+    pub fn assume_open(&self, number: u64) {
+        let pull = PullRequest { number, ..PullRequest::default() };
+        let action = Action::Put(encode(&PullRequestRecord { pull, is_open: true, ..PullRequestRecord::default() }));
+        let write = Write { key: keys::pull_request(&self.name, number).key, expect: Expect::Absent, action };
+        let batch = WriteBatch { version: Version(number), writes: vec![write] };
+        self.block_on(self.engine.ports().store.commit(&batch)).unwrap();
     }
 
     /// Returns every status that the host got, as in `Pending: Run 1 is running`.
