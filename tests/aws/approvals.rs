@@ -49,6 +49,16 @@ fn approving_only_the_third_push_releases_only_the_third() {
     }
     assert_eq!(links[0].post(&stale).status, 409);
     assert_eq!(released(&pipeline), ["3"]);
+
+    // The worker has no git client, so the commits of the next approval come from the source function.
+    pipeline.push("A fourth change", json!({"version": "4"}));
+    let asked = rig::eventually("a question about history", || {
+        let invocations = rig::list(rig::control("invocations", json!({"mentions": pipeline.name})));
+        invocations
+            .into_iter()
+            .find(|call| call["reply"].to_string().contains("A fourth change") && call["event"]["history"].is_object())
+    });
+    assert_eq!(asked["function"], "towpath-source");
 }
 
 #[test]

@@ -329,6 +329,12 @@ async fn codecommit_lists_its_tags_and_describes_a_pull_request_again_only_when_
     rig::aws("codecommit", "UpdatePullRequestStatus", json!({"pullRequestId": id, "pullRequestStatus": "CLOSED"}));
     assert!(listed().await.is_empty());
     assert_eq!(sources.pull_request(&source, id.parse().unwrap()).await, Ok(None));
+    rig::eventually("the events to reach the source function", || {
+        let heard = rig::control("invocations", json!({"mentions": repository})).to_string();
+        let events =
+            ["refs/tags/v1", "pullRequestCreated", "pullRequestSourceBranchUpdated", "pullRequestStatusChanged"];
+        events.iter().all(|event| heard.contains(event)).then_some(())
+    });
 }
 
 #[tokio::test]
