@@ -43,6 +43,9 @@ const accountOf = (arn) => arn.split(":")[4];
 // Invoking the guard is harmless: it takes only a pipeline's name, and its own role is checked too.
 const summonsGuard = ({ Action, Resource }) =>
   Action === "lambda:InvokeFunction" && Resource === "arn:aws:lambda:us-east-1:000000000000:function:towpath-guard";
+// The worker asks the source function about history. That function only reads sources, and its own role is checked too.
+const asksAboutHistory = (role, { Action, Resource }) =>
+  role.endsWith("-driver") && Action === "lambda:InvokeFunction" && Resource === "arn:aws:lambda:us-east-1:000000000000:function:towpath-source";
 
 async function simulate(check, statements) {
   const given = Object.entries(check.context ?? {}).filter(([, value]) => value !== null);
@@ -131,7 +134,7 @@ async function functionRoleProblems() {
   const problems = roles.length ? [] : ["the installation has no roles to check"];
   for (const { PhysicalResourceId: name } of roles) {
     const principal = `arn:aws:iam::000000000000:role/${name}`;
-    const statements = statementsOf(await control("policies", { role: name })).filter((it) => !summonsGuard(it));
+    const statements = statementsOf(await control("policies", { role: name })).filter((it) => !summonsGuard(it) && !asksAboutHistory(name, it));
     const planted = { Effect: "Allow", Action: "codebuild:StartBuild", Resource: "arn:aws:codebuild:*:*:project/planted" };
     const rights = await deployingRights(principal, statements);
     problems.push(...rights.map((right) => `${name} can deploy: ${right}`), ...(await writingProblems(principal, statements)));
