@@ -162,6 +162,36 @@ fn a_new_input_ref_or_revision_of_another_source_is_a_change_for_the_lanes_that_
 }
 
 #[test]
+fn a_step_gets_the_values_of_the_run_as_text_and_the_files_of_another_source() {
+    let world = World::new(
+        "inputs: {note: {type: text, default: ''}, migrate: {type: flag, default: false}}
+sources: {config: {github: acme/config}}
+stages:
+  app:
+    steps:
+      - {name: migrate, if: '${{ inputs.migrate }}', optional: true, run: ok}
+      - input: 'source:config'
+        env: {A: '${{ trigger }}|${{ ref }}|${{ pull-request.number }}|${{ inputs.note }}',
+              B: '${{ sources.config.subject }}|${{ sources.config.message }}|${{ sources.config.etag }}'}
+        run: ok",
+    );
+    let key = format!("pipelines/{}/sources/config.zip", world.name);
+    let run = release_in(&world, "", |spec| {
+        let mut source = PinnedSource { archive: Artifact { key: key.clone() }, ..spec.sources.primary.clone() };
+        source.commit.subject = "Tune".into();
+        source.commit.facts = [("message".to_owned(), "Tune it".to_owned())].into();
+        spec.sources.others.insert("config".into(), source);
+        spec.inputs =
+            [("note", "$(id) ${{ run }}"), ("migrate", "false")].map(|(a, b)| (a.to_owned(), b.to_owned())).into();
+        spec.trigger.reference = Some("a'b".into());
+    });
+    world.expect(run, "succeeded", &[("app.migrate", "skipped: ConditionFalse")]);
+    let task = world.operations("app.run").remove(0).task;
+    assert_eq!(["A", "B"].map(|name| task.env[name].inner().as_str()), ["push|a'b||$(id) ${{ run }}", "Tune|Tune it|"]);
+    assert_eq!(task.inputs, [Artifact { key }]);
+}
+
+#[test]
 fn retention_keeps_what_any_scope_still_needs() {
     let mut world = World::new("stages: {app: {steps: [run: ok]}}");
     let key = format!("pipelines/{}/sources/config.zip", world.name);

@@ -19,7 +19,7 @@ const DEFAULT_EXPIRY: Span = Span::days(14);
 pub(super) struct Expansion {
     pub trigger: String,
     pub plan: Plan,
-    stages: Vec<StageSpec>,
+    pub stages: Vec<StageSpec>,
     teardown: Vec<StageSpec>,
     /// The files of the teardown have the plan number 1, and the others 0.
     files: Vec<NamedFile>,

@@ -56,31 +56,32 @@ pub(super) fn plan(
         }
         return expansion.plan;
     }
+    // Both plans have the same lanes, but a var may say which lane another one needs.
+    if let Some((lane, _)) = expansion.plan.lanes.iter().zip(&rule.plan.lanes).find(|(own, it)| own.needs != it.needs) {
+        let cause = format!("{why}, and its `vars` change which lanes {} needs", quote(&lane.id));
+        faults.error(own.position_of("environments"), cause, advice);
+    }
     let (mut allowed, mut guards) = (HashSet::new(), HashMap::new());
-    for (plan, stages) in rule.parts() {
-        let has_guard: Vec<_> = stages.iter().map(has_guard).collect();
-        for (step, spec) in reach::steps(plan, stages) {
-            let holder = holder(plan, step, &has_guard);
-            allowed.extend(reached(plan, step, spec).into_iter().map(|(named, _)| (holder, named)));
-            if has_guard[plan.lanes[step.lane].stage] {
-                guards.insert(&step.id, terms(plan, step, spec));
-            }
+    let guarded: Vec<_> = rule.stages.iter().map(has_guard).collect();
+    for (step, spec) in reach::steps(&rule.plan, &rule.stages) {
+        let holder = holder(&rule.plan, step, &guarded);
+        allowed.extend(reached(&rule.plan, step, spec).into_iter().map(|(named, _)| (holder, named)));
+        if guarded[rule.plan.lanes[step.lane].stage] {
+            guards.insert(&step.id, terms(&rule.plan, step));
         }
     }
-    let guarded: Vec<_> = rule.parts().flat_map(|(_, stages)| stages.iter().map(has_guard)).collect();
-    for (plan, stages) in expansion.parts() {
-        for (step, spec) in reach::steps(plan, stages) {
-            if guards.get(&step.id).is_some_and(|rule| *rule != terms(plan, step, spec)) {
-                let cause = format!("{why}, and its `vars` change the terms on which {} runs", quote(&step.id));
-                faults.error(own.position_of("environments"), cause, advice);
-            }
-            for (named, position) in reached(plan, step, spec) {
-                let used = (holder(plan, step, &guarded), named);
-                if !allowed.contains(&used) && faults.is_new(position, "reviewed") {
-                    let (holder, named) = (quote(used.0), used.1.shown());
-                    let cause = format!("{why}, and the registered branch's file does not give {holder} {named}");
-                    faults.error(position, cause, advice);
-                }
+    let plan = &expansion.plan;
+    for (step, spec) in reach::steps(plan, &expansion.stages) {
+        if guards.get(&step.id).is_some_and(|rule| *rule != terms(plan, step)) {
+            let cause = format!("{why}, and its `vars` change the terms on which {} runs", quote(&step.id));
+            faults.error(own.position_of("environments"), cause, advice);
+        }
+        for (named, position) in reached(plan, step, spec) {
+            let used = (holder(plan, step, &guarded), named);
+            if !allowed.contains(&used) && faults.is_new(position, "reviewed") {
+                let (holder, named) = (quote(used.0), used.1.shown());
+                let cause = format!("{why}, and the registered branch's file does not give {holder} {named}");
+                faults.error(position, cause, advice);
             }
         }
     }
@@ -150,10 +151,10 @@ fn reached(plan: &Plan, step: &Step, spec: &StepSpec) -> Vec<(Named, Position)> 
 }
 
 /// Returns a step's `if`, and all the settings of a guard, with the vars filled in.
-fn terms(plan: &Plan, step: &Step, spec: &StepSpec) -> Value {
+fn terms(plan: &Plan, step: &Step) -> Value {
     let holes = step.settings.holes.values().map(|template| reach::written(plan, template));
     let settings = step.only_waits().then(|| json!([step.settings.fixed, Vec::from_iter(holes)]));
-    json!([spec.name, step.condition.as_ref().map(|template| reach::written(plan, template)), settings])
+    json!([step.condition.as_ref().map(|template| reach::written(plan, template)), settings])
 }
 
 /// Returns a mapping as JSON, with only the keys that `is_kept` accepts.

@@ -170,6 +170,16 @@ fn an_unmerged_commit_cannot_remove_weaken_or_go_round_an_approval() {
 }
 
 #[test]
+fn an_unmerged_commit_cannot_use_a_var_to_wait_for_another_approval() {
+    let reviewed = "version: 1\nname: shop\nenvironments: {dev: {}, live: {vars: {AFTER: live}}}\nstages: {\
+        ask: {each: [dev, live], steps: [approval: {}]}, \
+        prod: {each: live, needs: 'ask.${{ vars.AFTER }}', steps: [run: x]}}";
+    let request = PlanRequest { trigger: "push", reviewed: Some(reviewed.as_bytes()), is_merged: false, only: &[] };
+    let faults = plan_for(reviewed.replace("AFTER: live", "AFTER: dev").as_bytes(), &request).unwrap_err();
+    assert!(faults[0].cause.ends_with("its `vars` change which lanes `prod.live` needs"), "{faults:?}");
+}
+
+#[test]
 fn an_unmerged_commit_runs_its_own_commands_and_vars() {
     let edits = [("run: make}", "run: make}, {run: make test}"), ("./deploy.sh", "./fix.sh"), ("small", "large")];
     let (plan, warnings) = edited("hotfix", false, &edits).unwrap();
