@@ -21,6 +21,7 @@ mod signals;
 mod source_option;
 mod sources;
 mod state_choice;
+mod trigger_options;
 mod verbs;
 
 use std::path::{Path, PathBuf};

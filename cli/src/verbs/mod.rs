@@ -14,6 +14,7 @@ mod history;
 mod import;
 mod init;
 mod logs;
+mod pull_requests;
 mod resume;
 mod retry;
 mod rollback;
@@ -22,6 +23,7 @@ mod runs;
 mod serve;
 mod start;
 mod status;
+mod teardown;
 mod ui;
 
 use clap::Subcommand;
@@ -84,6 +86,12 @@ pub enum Verb {
     Freeze(freeze::Args),
     /// Lift a freeze
     Unfreeze(freeze::UnfreezeArgs),
+    /// List the pull requests that are open, or still have previews
+    PullRequests(pull_requests::Args),
+    /// Let one commit of a fork's pull request run
+    Allow(pull_requests::AllowArgs),
+    /// Remove a pull request's previews now
+    Teardown(teardown::Args),
     /// Install towpath in an AWS account, or upgrade it
     Deploy(deploy::Args),
     /// Try an installation with a throw-away release, and check what is unconfirmed about AWS
@@ -108,10 +116,20 @@ impl Verb {
     /// Returns whether the verb must make sure which state it changes. `run`, `serve` and `resume` are exempt, because
     /// without `--stack` they can only mean this machine.
     pub fn changes_state(&self) -> bool {
-        use Verb::{Approve, Cancel, Freeze, Reject, Retry, Rollback, Start, Ui, Unfreeze};
+        use Verb::{Allow, Approve, Cancel, Freeze, Reject, Retry, Rollback, Start, Teardown, Ui, Unfreeze};
         matches!(
             self,
-            Start(_) | Approve(_) | Reject(_) | Cancel(_) | Retry(_) | Rollback(_) | Freeze(_) | Unfreeze(_) | Ui(_)
+            Start(_)
+                | Approve(_)
+                | Reject(_)
+                | Cancel(_)
+                | Retry(_)
+                | Rollback(_)
+                | Freeze(_)
+                | Unfreeze(_)
+                | Ui(_)
+                | Allow(_)
+                | Teardown(_)
         )
     }
 
@@ -137,6 +155,9 @@ impl Verb {
             Verb::Rollback(args) => rollback::execute(global, args).await,
             Verb::Freeze(args) => freeze::freeze(global, args).await,
             Verb::Unfreeze(args) => freeze::unfreeze(global, args).await,
+            Verb::PullRequests(args) => pull_requests::list(global, args).await,
+            Verb::Allow(args) => pull_requests::allow(global, args).await,
+            Verb::Teardown(args) => teardown::execute(global, args).await,
             Verb::Deploy(args) => on_aws!(deploy, global, args),
             Verb::Selftest(args) => on_aws!(selftest, global, args),
             Verb::Uninstall(args) => on_aws!(uninstall, global, args),

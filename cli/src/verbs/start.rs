@@ -14,13 +14,21 @@ use crate::output::{self, out};
 use crate::progress::{Mode, Progress, format};
 use crate::project::Project;
 use crate::renaming::RenameArgs;
+use crate::trigger_options::TriggerArgs;
 use crate::{Global, drive, state_choice};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The commit to release; one that is not on the branch needs --override branch [default: the branch's head]
+    /// The commit to release, or the tag or branch that --trigger follows. Any other commit that is not on the branch needs --override branch [default: the branch's head]
     #[arg(long, value_name = "SHA")]
     revision: Option<String>,
+
+    #[command(flatten)]
+    trigger: TriggerArgs,
+
+    /// The pull request whose head to run, with a --trigger of pull requests
+    #[arg(long, value_name = "NUMBER", requires = "trigger", conflicts_with = "revision")]
+    pull_request: Option<u64>,
 
     /// Only these stages or lanes, with the lanes that feed them and the approvals on the way
     #[arg(long, value_name = "LANE,...", value_delimiter = ',')]
@@ -77,7 +85,9 @@ impl Args {
             only,
             overrides: overrides.collect(),
             reason,
-            ..StartRequest::default()
+            trigger: self.trigger.trigger.clone(),
+            pull_request: self.pull_request,
+            inputs: self.trigger.inputs()?,
         })
     }
 }

@@ -59,6 +59,7 @@ fn requests(world: &World) -> [Vec<Value>; 2] {
         json!({"verb": "changes", "run": run, "since": 1}),
         json!({"verb": "approvals", "run": run, "stage": "b"}),
         json!({"verb": "preview_rollback", "pipeline": pipeline, "request": {"lane": "a"}}),
+        json!({"verb": "pull_requests", "pipeline": pipeline, "after": null}),
         json!({"verb": "audit", "pipeline": pipeline, "query": {"newest_first": true}}),
     ];
     let changes = vec![
@@ -66,6 +67,7 @@ fn requests(world: &World) -> [Vec<Value>; 2] {
         json!({"verb": "unfreeze", "pipeline": pipeline, "request": {"lane": "a"}}),
         json!({"verb": "decide", "run": run, "ballot": {"target": "b", "verdict": "reject"}}),
         json!({"verb": "retry", "run": run, "target": "b", "shown": null}),
+        json!({"verb": "teardown", "pipeline": pipeline, "pull_request": 7, "skip_steps": false, "only_continue": true}),
         json!({"verb": "resume", "pipeline": pipeline}),
         json!({"verb": "cancel", "run": run, "mode": "stop"}),
         json!({"verb": "start_with", "pipeline": pipeline, "request": {"only": ["a"]}}),

@@ -36,7 +36,7 @@ pub fn next_run(
     number: u64,
     teardown: &Teardown,
     deployed: &[Deployed],
-    inventory: Vec<InventoryEntry>,
+    mut inventory: Vec<InventoryEntry>,
 ) -> Option<TeardownRun> {
     let is_left = |lane: &String| !teardown.done.contains(lane);
     let mut with_steps = deployed.iter().filter(|_| !teardown.skips_steps).filter_map(|it| {
@@ -44,6 +44,9 @@ pub fn next_run(
         let lanes = plan.lanes.iter().map(|lane| lane.id.clone()).filter(|id| it.lanes.contains(id) && is_left(id));
         Some((&it.run, plan, Vec::from_iter(lanes))).filter(|(_, _, lanes)| !lanes.is_empty())
     });
+    // Two resources can have the same time, so the order of their steps decides between those.
+    let position = |entry: &InventoryEntry| deployed.iter().find_map(|it| it.plan.step_named(&entry.step));
+    inventory.sort_by_cached_key(|entry| std::cmp::Reverse((entry.since, position(entry))));
     let mut deletions = group_by_lane(inventory);
     deletions.iter_mut().for_each(|(_, lanes)| lanes.retain(|id, _| is_left(id)));
     deletions.retain(|(_, lanes)| !lanes.is_empty());
@@ -75,10 +78,9 @@ pub fn next_run(
 type DeleteLanes = BTreeMap<String, Vec<InventoryEntry>>;
 
 /// Returns a stage for each stage that deployed something, and in it a lane for each place that it deployed to. Stages
-/// and resources are last first. The names depend only on the inventory, so each run of a teardown gets the same.
+/// and resources keep their order. The names depend only on the inventory, so each run of a teardown gets the same.
 fn group_by_lane(mut inventory: Vec<InventoryEntry>) -> Vec<(String, DeleteLanes)> {
     inventory.retain(|entry| entry.resource.can_be_deleted());
-    inventory.sort_by_key(|entry| std::cmp::Reverse(entry.since));
     let mut stages: Vec<(String, DeleteLanes)> = Vec::new();
     for entry in inventory {
         // No stage of a pipeline file has a colon in its name.
