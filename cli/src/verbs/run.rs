@@ -1,11 +1,17 @@
 //! `towpath run`: takes a snapshot of the working tree, and runs it to its end on this machine.
 
+use towpath_core::definition::Definition;
 use towpath_core::file_name;
-use towpath_core::record::RunSpec;
+use towpath_core::hint::SCOPE;
+use towpath_core::plan::Plan;
+use towpath_core::record::{PullRequestRecord, RunSpec, Scope};
+use towpath_core::registration::{PUSH_TRIGGER, Registration};
+use towpath_core::source::{LocalGit, SourceSpec};
 use towpath_core::state::Cause;
 use towpath_core::text::some_of;
+use towpath_core::trigger::TriggerRule;
 use towpath_engine::Release;
-use towpath_local::source::{Snapshot, Untracked, snapshot};
+use towpath_local::source::{Git, Snapshot, Untracked, snapshot};
 
 use crate::connect::Connection;
 use crate::error::CliError;
@@ -15,10 +21,18 @@ use crate::progress::{Mode, Progress};
 use crate::project::Project;
 use crate::renaming::RenameArgs;
 use crate::signals::Interrupts;
+use crate::trigger_options::TriggerArgs;
 use crate::{Global, drive, pipeline_file};
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    trigger: TriggerArgs,
+
+    /// The name of the tag or branch that steps are told of [default: the branch that is checked out]
+    #[arg(long = "ref", value_name = "NAME")]
+    reference: Option<String>,
+
     /// Pass every approval without asking, except one to destroy data
     #[arg(long)]
     auto_approve: bool,
@@ -46,14 +60,19 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     local::refuse_stack(global, "run")?;
     let project = Project::locate(global)?;
     let loaded = pipeline_file::load(&project)?;
-    let pipeline = loaded.plan.name.clone();
+    let (definition, trigger) = (&loaded.definition, args.trigger.trigger.as_deref().unwrap_or(PUSH_TRIGGER));
+    let plan = plan_of(&project, definition, trigger)?.clone();
+    let inputs = plan
+        .input_values(&args.trigger.inputs()?)
+        .map_err(|why| CliError::usage(format!("{why}; nothing was started")))?;
+    let pipeline = plan.name.clone();
     local::expect_pipeline(global, &project, &pipeline)?;
     if args.dry_run {
         #[cfg(not(feature = "aws"))]
         if args.driving.aws {
             return Err(CliError::needs_aws("--aws"));
         }
-        super::dry_run::list(global, &loaded.plan, args.driving.aws, args.all);
+        super::dry_run::list(global, &plan, args.driving.aws, args.all);
         return Ok(());
     }
 
@@ -69,7 +88,7 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
         taken.map_err(|fault| CliError::usage(format!("{fault}\nThe source leaves out whatever .gitignore names.")))?;
 
     let interrupts = Interrupts::catch()?;
-    let (plan, mut warnings, starter) = (loaded.plan, loaded.warnings, local::user_name(&project));
+    let (mut warnings, starter) = (loaded.warnings, local::user_name(&project));
     if !left_out.is_empty() {
         let names: Vec<String> = left_out.iter().map(|name| file_name::quote(name)).collect();
         let which = if args.driving.aws { "with `--aws` gets no untracked" } else { "gets no untracked `.env`" };
@@ -80,7 +99,24 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
         say!("warning: {warning}");
         warnings.push(warning);
     }
-    let spec = RunSpec::new(commit, source, Cause::Manual, Some(starter));
+    let git = Git::at(&project.root);
+    let mut spec = RunSpec { inputs, ..RunSpec::new(commit, source, Cause::Manual, Some(starter)) };
+    (spec.trigger.name, spec.trigger.reference) = (trigger.to_owned(), args.reference.or_else(|| git.current_branch()));
+    if matches!(definition.triggering.triggers.get(trigger), Some(TriggerRule::PullRequest { .. })) {
+        spec.scope = Scope::of_pull_request(PullRequestRecord::WORKING_TREE);
+    }
+    if !definition.triggering.sources.is_empty() {
+        // A further source may be a path from the repository's root, so the working tree stands for the registered source.
+        let (repository, folder) =
+            git.top_and_prefix().unwrap_or_else(|_| (project.root.display().to_string(), String::new()));
+        let own =
+            Registration::new(&pipeline, SourceSpec::Git(LocalGit { repository, branch: String::new(), folder }), "");
+        // If a `serve` follows a host, its credentials may read the further sources.
+        let served = runtime.engine.registration(&pipeline).await?.filter(|it| !it.sources.primary.is_local());
+        spec.sources.others =
+            runtime.engine.pin_current_sources(&served.unwrap_or(own), &definition.triggering, &spec.scope).await?;
+    }
+    let is_preview = !spec.scope.is_default();
     let release = Release { plan, spec, warnings, auto_approve: args.auto_approve, all: args.all };
     let run = runtime.engine.release(release).await?;
 
@@ -88,6 +124,24 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     // The prompt is needed even with `--auto-approve`, which does not approve destroying data.
     let progress = Progress::new(global, &connection, Mode::Prompting, &[run.number]);
     let statuses = drive::drive_to_end(&runtime, &progress, interrupts).await?;
+    if is_preview {
+        progress.print(&format!("To remove what it deployed: {}", global.command("teardown 0")));
+    }
     output::json_if_asked(global, &statuses.first());
     drive::exit_result(&statuses)
+}
+
+/// Returns the plan of the trigger, unless the file lacks that trigger or has no stage for it.
+fn plan_of<'a>(project: &Project, definition: &'a Definition, trigger: &str) -> Result<&'a Plan, CliError> {
+    let file = project.shown.display();
+    let plan = definition.plan_of(trigger).map_err(|why| CliError::usage(format!("{file}: {why}")))?;
+    if !plan.stages.is_empty() {
+        return Ok(plan);
+    }
+    let others = definition.trigger_plans.iter().filter(|(_, plan)| !plan.stages.is_empty()).map(|(name, _)| name);
+    let advice = match some_of(&Vec::from_iter(others), 12) {
+        names if names.is_empty() => format!("`towpath start --only STAGE{SCOPE}` runs one"),
+        names => format!("choose one of {names} with --trigger"),
+    };
+    Err(CliError::usage(format!("no stage of {file} runs for the trigger {trigger}; {advice}")))
 }

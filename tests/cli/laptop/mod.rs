@@ -26,6 +26,7 @@ mod skips;
 mod sources;
 mod state;
 mod terminal;
+mod triggers;
 mod workspaces;
 
 use std::process::Command;

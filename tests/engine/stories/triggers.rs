@@ -216,10 +216,7 @@ fn a_bad_input_or_trigger_is_refused_before_anything_starts() {
         );
     }
     let refusal = start(&world, |it| it.trigger = Some("relase".into())).unwrap_err();
-    assert!(
-        refusal.contains("towpath.yml at the branch's head has no trigger") && refusal.contains("release"),
-        "{refusal}"
-    );
+    assert!(refusal.contains("towpath.yml at the branch's head") && refusal.contains("release"), "{refusal}");
     assert!(start(&world, |it| it.trigger = Some("release".into())).unwrap_err().contains("no tag"));
     assert!(start(&world, |it| it.pull_request = Some(1)).unwrap_err().contains("needs --trigger"));
     assert_eq!(world.last_run(), 1);

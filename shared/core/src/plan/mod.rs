@@ -283,6 +283,14 @@ impl Plan {
         (is_marked || self.refuses_mistakes || !self.steps.iter().all(could_stay)).then_some(!is_marked)
     }
 
+    /// Returns the keys of what the plan and its teardown read about any source's revision.
+    pub fn facts_read(&self) -> BTreeSet<&str> {
+        let urls = self.lanes.iter().filter_map(|lane| lane.url.as_ref());
+        let parts = self.steps.iter().flat_map(Step::templates).chain(urls).flat_map(|template| &template.0);
+        let keys = parts.filter_map(|part| if let Part::Source { key, .. } = part { Some(key.as_str()) } else { None });
+        keys.chain(self.teardown.iter().flat_map(|teardown| teardown.facts_read())).collect()
+    }
+
     pub fn has_only_approvals(&self, lane: LaneIx) -> bool {
         self.steps[self.lanes[lane].steps.clone()].iter().all(Step::is_approval)
     }

@@ -24,15 +24,6 @@ impl Triggering {
     pub fn is_empty(&self) -> bool {
         self.triggers.is_empty() && self.sources.is_empty()
     }
-
-    /// Checks a name that a person gave. The error completes a sentence that begins with the file's name.
-    pub fn check_name(&self, name: &str) -> Result<(), String> {
-        let known = ["push"].into_iter().chain(self.triggers.keys().map(String::as_str));
-        if known.clone().any(|known| known == name) {
-            return Ok(());
-        }
-        Err(format!("has no trigger {}; {}", crate::yaml::quote(name), crate::yaml::one_of(name, known)))
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

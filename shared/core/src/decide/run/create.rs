@@ -8,6 +8,7 @@ use crate::record::audit::{AuditAction, AuditEntry};
 use crate::record::{
     CancelMode, HistoryEntry, RunOptions, RunRecord, RunSignal, RunSpec, Scope, ScopeRecord, Work, keys,
 };
+use crate::source::facts;
 use crate::state::RunState;
 use crate::task::RunId;
 use crate::text::{one_line, shorten, some_of};
@@ -121,10 +122,17 @@ fn new_run_record(run: &RunId, new: &NewRun, tx: &mut Transaction) -> RunRecord 
         Err(fault) => (RunState::Failed, shorten(fault, 8_000), Vec::new()),
     };
     let mut spec = new.spec.clone();
+    let plan = new.plan.as_ref().ok().and_then(|digest| tx.plan(digest));
+    let read = plan.as_ref().map(|plan| plan.facts_read()).unwrap_or_default();
+    if let Some(branch) = spec.sources.primary.commit.facts.get_mut(facts::BRANCH) {
+        *branch = spec.trigger.reference.clone().unwrap_or_default();
+    }
     for source in spec.sources.others.values_mut().chain([&mut spec.sources.primary]) {
         for text in [&mut source.commit.subject, &mut source.commit.author] {
             *text = shorten(&one_line(text), 200);
         }
+        // Most commits write the run's record, and DynamoDB charges by its size.
+        source.commit.facts.retain(|key, _| read.contains(key.as_str()));
     }
     let borrowed = restored.iter().flat_map(|record| record.borrowed.iter().copied().chain([record.run.number]));
     RunRecord {

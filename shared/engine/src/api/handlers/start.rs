@@ -222,9 +222,8 @@ fn triggers_of(file: &[u8], source: &Source, trigger: &str) -> Result<Triggering
         refused(format!("the triggers are read from the branch's head, whose file is invalid ({first})"))
     })?;
     definition
-        .triggering
-        .check_name(trigger)
-        .map_err(|why| refused(format!("{} at the branch's head {why}", source.pipeline_file)))?;
+        .plan_of(trigger)
+        .map_err(|why| refused(format!("{} at the branch's head: {why}", source.pipeline_file)))?;
     Ok(definition.triggering)
 }
 
