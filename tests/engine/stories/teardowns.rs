@@ -84,7 +84,8 @@ fn a_close_is_found_although_every_event_and_timer_is_lost() {
         let later = world.fake().now + Span::minutes(5);
         world.fake().now = later;
         world.block_on(world.engine.sweep()).unwrap();
-        for timer in std::mem::take(&mut world.fake().timers) {
+        let swept = std::mem::take(&mut world.fake().timers);
+        for timer in swept {
             world.block_on(world.engine.handle(timer.wake)).unwrap();
         }
         let woken = std::mem::take(&mut world.fake().timers).into_iter();

@@ -98,7 +98,8 @@ fn triggers_are_kept_while_the_file_at_the_head_is_invalid() {
     let mut world = World::new(TAGS);
     world.push_main();
     let good = world.head();
-    world.expect(world.edit_pipeline("stages: nonsense").push_main()[0], "failed", &[]);
+    world.edit_pipeline("stages: nonsense");
+    world.expect(world.push_main()[0], "failed", &[]);
     world.fake().tag("v1", &good);
     world.expect(world.poll()[0], "succeeded", &[("prod.run", "succeeded")]);
 }
