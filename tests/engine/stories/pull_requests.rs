@@ -63,15 +63,13 @@ fn twenty_pull_requests_at_once_touch_neither_each_other_nor_the_branch() {
     let world =
         world_with(&slow_smoke().replace("triggers: [review]\n", "triggers: [review]\n        max-parallel: 1\n"));
     world.freeze(None);
+    world.fake().service.changes.extend((1..=20).map(|number| (format!("app-{number}"), "new".to_owned())));
     (1..=20).for_each(|number| drop(world.fake().commit_to_pull_request(number, &world.files)));
     assert_eq!(world.poll().len(), 20);
     let running = world.operations("preview.sandbox.smoke");
     assert!(running.len() == 20 && running.iter().all(|it| it.end.is_none()));
-    let stack =
-        |it: &towpath_tests::world::service::Operation| (it.task.settings["stack"].clone(), it.task.pull_request);
-    for (stack, number) in world.operations("preview.sandbox.app").iter().map(stack) {
-        assert_eq!(stack, format!("app-{}", number.unwrap()));
-    }
+    let stacks = world.operations("preview.sandbox.app").into_iter().map(|it| it.task);
+    assert_eq!(stacks.filter(|it| it.settings["stack"] == format!("app-{}", it.pull_request.unwrap())).count(), 20);
     world.unfreeze(None).unwrap();
     world.expect(world.push_main()[0], "succeeded", &[]);
     world.close_pull_request(1);

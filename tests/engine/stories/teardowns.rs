@@ -109,7 +109,7 @@ fn a_reopened_pull_request_waits_for_its_teardown_and_is_deployed_again_although
     world.fake().pulls.insert(7, pull);
     assert_eq!(world.poll(), [0; 0]);
     world.finish(3, DROP);
-    assert_eq!((world.runs_of("preview.sandbox.app"), deleted(&world).len()), (vec![2, 4], 2));
+    assert_eq!((world.runs_of("preview.sandbox.smoke"), deleted(&world).len()), (vec![2, 4], 2));
 
     world.finish(world.close_pull_request(7)[0], DROP);
     assert_eq!(deleted(&world), ["app-7", "data-7", "app-7", "data-7"]);
@@ -205,7 +205,7 @@ fn a_teardown_that_lacks_a_right_goes_on_by_itself_once_it_has_it() {
     world.push_pull_request(7);
     let denied = Fault::error(ErrorReason::AccessDenied, "the role may not delete");
     world.fake().service.unprepared.insert("delete:preview.sandbox.stack-2".into(), denied);
-    world.expect(world.close_pull_request(7)[0], "blocked", &[]);
+    world.expect(world.close_pull_request(7)[0], "error", &[]);
     world.fake().service.unprepared.clear();
     world.advance(Span::minutes(10));
     expect_nothing_left(&world);
