@@ -5,6 +5,7 @@ use towpath_engine::api::{TearDown, TeardownProgress};
 use crate::connect::connect_driving;
 use crate::drive::WaitArgs;
 use crate::error::CliError;
+use crate::local::DriveArgs;
 use crate::output::{self, out};
 use crate::progress::{Mode, Progress};
 use crate::{Global, drive};
@@ -26,7 +27,11 @@ pub async fn execute(global: &Global, args: Args) -> Result<(), CliError> {
     let (number, skip_steps, mut runs) = (args.number, args.skip_steps, Vec::new());
     let progress = loop {
         // A runtime drives runs only once, so each run of the teardown gets a connection of its own.
-        let connection = connect_driving(global, &args.waiting.driving).await?;
+        let mut connection = connect_driving(global, &args.waiting.driving).await?;
+        if connection.runtime.as_ref().is_some_and(|runtime| runtime.host.is_served_with_aws(&connection.pipeline)) {
+            // That `serve` will drive the run, which must therefore be recorded as one that acts on AWS.
+            connection = connect_driving(global, &DriveArgs { aws: true, ..args.waiting.driving }).await?;
+        }
         let (pipeline, only_continue) = (connection.pipeline.clone(), !runs.is_empty());
         let progress =
             connection.api.call(TearDown { pipeline, pull_request: number, skip_steps, only_continue }).await?;

@@ -97,7 +97,8 @@ impl Engine {
             }
             Wake::Teardown { pipeline, pull_request } => {
                 let span = tracing::info_span!("teardown", pipeline, pull_request);
-                self.advance_teardown(pipeline, *pull_request).instrument(span).await.map(drop)
+                self.wake_teardown(pipeline, *pull_request).instrument(span).await;
+                Ok(())
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Stories about removing the previews of a pull request.
 
+use towpath_core::source::{CodeCommit, SourceSpec};
 use towpath_core::state::ErrorReason;
 use towpath_core::task::Fault;
 use towpath_core::time::Span;
@@ -209,4 +210,43 @@ fn a_teardown_that_lacks_a_right_goes_on_by_itself_once_it_has_it() {
     world.fake().service.unprepared.clear();
     world.advance(Span::minutes(10));
     expect_nothing_left(&world);
+}
+
+#[test]
+fn following_another_branch_closes_nothing_and_an_unreadable_branch_hides_no_close() {
+    let mut world = world_with(PREVIEWS);
+    world.push_pull_request(7);
+    world.push_pull_request(8);
+    let closed = world.fake().pulls.remove(&8).unwrap();
+    let follow = |world: &World, branch: &str| {
+        let source = SourceSpec::CodeCommit(CodeCommit { repository: "shop".into(), branch: branch.into() });
+        world.register(|it| (it.sources.primary, it.triggers.pull_requests) = (source, Some(Default::default())));
+    };
+    follow(&world, "feature");
+    world.edit_pipeline("stages: {build: {steps: [run: ok]}}").push_main();
+    assert_eq!(deleted(&world), [""; 0]);
+
+    follow(&world, "main");
+    world.fake().pulls.insert(8, closed);
+    world.edit_pipeline(PREVIEWS).push_main();
+    let head = world.fake().commit("cannot be fetched", &world.files);
+    world.fake().unreachable.insert(head);
+    world.close_pull_request(8);
+    assert_eq!(deleted(&world), ["app-8", "data-8"]);
+}
+
+#[test]
+fn a_head_that_cannot_be_fetched_keeps_no_previews_and_no_other_pull_request_waiting() {
+    let world = world_with(PREVIEWS);
+    for number in [7, 8] {
+        world.push_pull_request(number);
+        let head = world.fake().commit_to_pull_request(number, &world.files);
+        world.fake().unreachable.insert(head);
+    }
+    assert_eq!(world.push_pull_request(9).len(), 1);
+    tear_down(&world, false);
+    assert_eq!(deleted(&world), ["app-7", "data-7"]);
+    world.advance(Span::days(14));
+    world.poll();
+    assert!(deleted(&world).contains(&"app-8".to_owned()));
 }

@@ -274,3 +274,28 @@ stages: {app: {steps: [{input: "source:config", env: {AT: "${{ sources.config.re
     let inputs = Vec::from_iter(world.operations("app.run").into_iter().map(|it| it.task.inputs));
     assert!(inputs[0] == inputs[1] && inputs[1] != inputs[2]);
 }
+
+#[test]
+fn a_tag_that_cannot_be_fetched_keeps_a_later_one_waiting_only_for_a_while() {
+    let world = World::new(TAGS);
+    world.push_main();
+    let broken = world.head();
+    world.push_main();
+    world.fake().tag("v1", &broken);
+    world.fake().unreachable.insert(broken);
+    assert_eq!(world.push_tag("v2"), [0; 0]);
+    world.advance(Span::minutes(15));
+    world.poll();
+    assert_eq!(values(&world, "prod.run", "TOWPATH_REF"), ["v2"]);
+}
+
+#[test]
+fn a_commit_without_a_pipeline_file_runs_under_that_of_the_head_by_an_override() {
+    let world = World::new("stages: {app: {steps: [run: ok]}}");
+    world.push_main();
+    let revision = world.fake().commit_to_branch("old", "from before the pipeline", &Default::default());
+    let overrides = [towpath_engine::api::Override::Branch].into();
+    let run =
+        start(&world, |it| (it.revision, it.overrides, it.reason) = (Some(revision), overrides, Some("why".into())));
+    world.expect(run.unwrap(), "succeeded", &[]);
+}

@@ -90,6 +90,8 @@ pub struct State {
     pub pulls: BTreeMap<u64, PullRequest>,
     /// The pull requests that the list misses although they are open, as it may between two pages.
     pub unlisted_pulls: BTreeSet<u64>,
+    /// The revisions whose archive fails with a fault that may pass.
+    pub unreachable: BTreeSet<String>,
     pub pulls_fault: Option<Fault>,
     /// The head of each further source, by name. Its revisions are among `revisions`.
     pub further_heads: BTreeMap<String, String>,
@@ -369,6 +371,9 @@ impl Sources for Fakes {
     }
 
     async fn archive(&self, _: &Source, revision: &str, key: &str) -> Result<(), Fault> {
+        if self.state().unreachable.contains(revision) {
+            return Err(Fault::unreachable("the host of a submodule gave no answer"));
+        }
         let bytes = self.call(|state| Ok(zip(&state.revisions[state.revision(revision)?].files))).await?;
         self.put(key, bytes).await
     }

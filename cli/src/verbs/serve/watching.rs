@@ -68,6 +68,11 @@ async fn watch_branch(runtime: &LocalRuntime, source: &Source, progress: &Progre
 async fn watch_refs(runtime: &LocalRuntime, source: &Source) -> Infallible {
     let mut seen = None;
     loop {
+        let reviewed = runtime.engine.branch_cursor(&source.pipeline).await.ok().and_then(|cursor| cursor.reviewed);
+        if reviewed.is_none_or(|reviewed| reviewed.triggering.triggers.is_empty()) {
+            tokio::time::sleep(LOCAL_POLL).await;
+            continue;
+        }
         let began = Instant::now();
         let refs = runtime.engine.ports().sources.refs(source, &[BRANCHES, TAGS, "refs/pull/"]).await.ok();
         if refs != seen {

@@ -12,6 +12,8 @@ use crate::time::Timestamp;
 pub struct PullRequestRecord {
     /// The pull request as the host last described it.
     pub pull: PullRequest,
+    /// The registered source and branch under which it was last seen open. It is empty for a working tree.
+    pub source: String,
     pub is_open: bool,
     /// Rises with every change, so that a process can tell that what it read earlier is out of date.
     pub serial: u64,
@@ -42,6 +44,13 @@ impl PullRequestRecord {
     /// Returns whether the head should get its runs as soon as no teardown is in the way.
     pub fn wants_runs(&self) -> bool {
         self.is_open && self.awaiting.is_none() && !self.due.is_empty()
+    }
+
+    /// Drops the runs that are about to start, which would undo a teardown. A fork's head can still be allowed.
+    pub fn forget_due_runs(&mut self) {
+        if self.wants_runs() {
+            self.due.clear();
+        }
     }
 }
 

@@ -24,6 +24,8 @@ const RECENT_RUNS: u64 = 20;
 /// A revision of the primary source that has been archived.
 pub(crate) struct Fetched {
     pub source: PinnedSource,
+    /// Whether the archive exists, which it may although the revision has no pipeline file.
+    pub is_archived: bool,
     /// The pipeline file, or why this revision can never be released.
     pub file: Result<Vec<u8>, String>,
 }
@@ -86,11 +88,12 @@ impl Engine {
     /// Archives a revision of the primary source, and reads its pipeline file.
     pub(crate) async fn fetch_revision(&self, source: &Source, revision: &str) -> Result<Fetched> {
         let (pinned, archived) = self.archive(source, revision).await?;
+        let is_archived = archived.is_ok();
         let file = match archived {
             Ok(()) => of_revision(self.read_pipeline_file(&pinned.archive.key, &source.pipeline_file).await)?,
             Err(why) => Err(why),
         };
-        Ok(Fetched { source: pinned, file })
+        Ok(Fetched { source: pinned, is_archived, file })
     }
 
     /// Works like [`Engine::fetch_revision`], but spells the revision as the source listed it. Otherwise the head would

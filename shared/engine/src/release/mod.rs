@@ -8,12 +8,15 @@ mod refs;
 mod schedules;
 mod teardown;
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use towpath_core::decide::create::{self, NewRun};
 use towpath_core::decide::{Transaction, pull_requests::check_may_run, source as rules};
 use towpath_core::plan::{Graph, Plan};
 use towpath_core::record::{Cursor, FollowedRef, ReviewedFile, RunOptions, RunSpec, digest, encode_for, keys};
 use towpath_core::registration::Registration;
 use towpath_core::task::RunId;
+use towpath_core::time::Span;
 
 pub(crate) use self::fetch::RunRequest;
 use crate::api::ApiError;
@@ -36,7 +39,20 @@ struct Poll<'a> {
     /// The head of the registered branch.
     head: &'a str,
     reviewed: &'a ReviewedFile,
+    /// Whether a tag that cannot be fetched just now still keeps the later ones waiting.
+    keeps_order: bool,
+    is_behind: AtomicBool,
 }
+
+impl Poll<'_> {
+    /// Asks for another poll as soon as this one has ended. However often it is asked for, there is only one.
+    fn repeat(&self) {
+        self.is_behind.store(true, Ordering::Relaxed);
+    }
+}
+
+/// A short fault must not make an older tag run after a newer one, and a lasting one must not stop all releases.
+const ORDER_KEPT_FOR: Span = Span::minutes(15);
 
 /// How many refs, and how many pull requests, get runs in one poll. Another poll follows at once, so that a push never
 /// waits behind a long backlog.
@@ -91,14 +107,27 @@ impl Engine {
         let known = self.wake_due_teardowns(pipeline).await?;
         let followed = FollowedRef::other_triggers(pipeline);
         let own = self.session().apply(|tx| rules::cursor(tx, followed)).await?;
-        if cursor.source_error.is_some() || rules::is_paused(&own, self.now()) {
+        let now = self.now();
+        if rules::is_paused(&cursor, now) || rules::is_paused(&own, now) {
             return Ok(());
         }
-        let poll = Poll { registration: &registration, head, reviewed };
+        let keeps_order = own.source_outage.is_none_or(|outage| now < outage.since + ORDER_KEPT_FOR);
+        let poll = Poll { registration: &registration, head, reviewed, keeps_order, is_behind: AtomicBool::new(false) };
+        if cursor.source_error.is_some() {
+            // No run starts under a pipeline file that may be out of date, but a close needs no file.
+            return match self.observe_pull_requests(&poll, known).await {
+                Ok(_) | Err(EngineError::Port(_)) => Ok(()),
+                Err(error) => Err(error),
+            };
+        }
         // Each kind of trigger is followed even if another fails.
         let schedules = self.follow_schedules(&poll).await;
         let refs = self.follow_refs(&poll).await;
-        match schedules.and(refs).and(self.follow_pull_requests(&poll, known).await) {
+        let pull_requests = self.follow_pull_requests(&poll, known).await;
+        if poll.is_behind.into_inner() {
+            self.wake_now([Wake::Source { pipeline: pipeline.to_owned() }]).await?;
+        }
+        match schedules.and(refs).and(pull_requests) {
             Ok(()) if own.source_error.is_none() => Ok(()),
             Ok(()) => self.session().apply(|tx| rules::note_readable(tx, followed, None)).await,
             Err(error) => self.note_unreadable(&registration, followed, error).await,
@@ -116,10 +145,6 @@ impl Engine {
         tracing::warn!(error = fault.message, "the source cannot be read");
         let asked = self.ports.sources.retry_at(&registration.primary_source());
         self.session().apply(|tx| rules::note_unreadable(tx, followed, &fault, asked)).await
-    }
-
-    async fn poll_again(&self, pipeline: &str) -> Result<()> {
-        self.wake_now([Wake::Source { pipeline: pipeline.to_owned() }]).await
     }
 
     async fn store_plan(&self, plan: Plan) -> Result<String> {

@@ -30,20 +30,29 @@ impl Engine {
         Ok(records)
     }
 
-    /// `known` must have been read before this call, so that it is older than what the host says.
-    pub(super) async fn follow_pull_requests(&self, poll: &Poll<'_>, mut known: Records) -> Result<()> {
+    /// Stores what the host says of each pull request, and returns those that wait for runs. `known` must have been read
+    /// before this call, so that it is older than what the host says.
+    pub(super) async fn observe_pull_requests(
+        &self,
+        poll: &Poll<'_>,
+        mut known: Records,
+    ) -> Result<Vec<PullRequestRecord>> {
         let (sources, source) = (&self.ports.sources, poll.registration.primary_source());
         let pipeline = source.pipeline.as_str();
-        let triggers = PullRequestTriggers::new(&poll.reviewed.triggering, self.ports.host.isolates_commands());
+        let triggers =
+            PullRequestTriggers::new(&poll.reviewed.triggering, &source.spec, self.ports.host.isolates_commands());
         let listed = if triggers.is_empty() { Vec::new() } else { sources.pull_requests(&source).await? };
         let mut listed = BTreeMap::from_iter(listed.into_iter().map(|pull| (pull.number, pull)));
         let mut numbers: BTreeSet<u64> = known.keys().chain(listed.keys()).copied().collect();
         numbers.remove(&PullRequestRecord::WORKING_TREE);
-        let (mut waiting, mut is_behind) = (Vec::new(), false);
+        let mut waiting = Vec::new();
         for number in numbers {
             let (mut record, mut pull) = (known.remove(&number), listed.remove(&number));
             // A close deletes the previews, and a list of several pages can miss a pull request, so the host is asked.
-            if pull.is_none() && !triggers.is_empty() && record.as_ref().is_some_and(|record| record.is_open) {
+            if pull.is_none()
+                && !triggers.is_empty()
+                && record.as_ref().is_some_and(|record| record.is_open && triggers.is_from_here(record))
+            {
                 pull = sources.pull_request(&source, number).await?;
             }
             if triggers.observed(record.as_ref(), pull.as_ref()) != record {
@@ -51,25 +60,37 @@ impl Engine {
                 let mut session = self.session();
                 let observed = session.apply(|tx| pull_requests::observe(tx, pipeline, &triggers, seen, pull.as_ref()));
                 let observed = observed.await?;
-                is_behind |= observed == Err(Outdated);
+                if observed == Err(Outdated) {
+                    poll.repeat();
+                }
                 record = observed.unwrap_or_default();
             }
-            waiting.extend(record.filter(|record| record.wants_runs() && record.teardown.is_none()));
+            waiting
+                .extend(record.filter(|record| {
+                    record.wants_runs() && record.teardown.is_none() && triggers.is_from_here(record)
+                }));
         }
+        Ok(waiting)
+    }
+
+    pub(super) async fn follow_pull_requests(&self, poll: &Poll<'_>, known: Records) -> Result<()> {
+        let mut waiting = self.observe_pull_requests(poll, known).await?;
         // The latest change goes first, so that a backlog of old pull requests does not hold up one that is worked on.
         waiting.sort_by_key(|record| std::cmp::Reverse(record.serial));
         let (mut result, mut started) = (Ok(()), 0);
         for record in &waiting {
             if started == STARTS_PER_POLL {
-                is_behind = true;
+                poll.repeat();
                 break;
             }
             match self.start_pull_request(poll, record).await {
                 Ok(()) => started += 1,
-                Err(error) => result = result.and(Err(of_one(&format!("pull request {}", record.pull.number), error)?)),
+                Err(error) => {
+                    result = result.and(Err(of_one(&format!("pull request {}", record.pull.number), error)?.into()))
+                }
             }
         }
-        if is_behind { result.and(self.poll_again(pipeline).await) } else { result }
+        result
     }
 
     async fn start_pull_request(&self, poll: &Poll<'_>, record: &PullRequestRecord) -> Result<()> {

@@ -26,21 +26,31 @@ impl Engine {
             return Err(Fault::needs_repair(message).with_advice("delete old ones").into());
         }
         let branch = settings.branch.unwrap_or_default();
-        let found = session.apply(|tx| refs::find_new(tx, pipeline, &listing, triggering, &branch)).await?;
-        let Some((mut serial, new)) = found else { return self.poll_again(pipeline).await };
+        let found = session.decide(&|tx| refs::find_new(tx, pipeline, &listing, triggering, &branch)).await?;
         // A tag is often pushed together with the branch, whose new pipeline file must then decide about it.
-        if !new.is_empty() && self.ports.sources.head(&source).await?.is_some_and(|head| head != poll.head) {
-            return self.poll_again(pipeline).await;
-        }
+        let has_news = !found.writes.is_empty() || found.answer.as_ref().is_some_and(|(_, new)| !new.is_empty());
+        let has_moved = has_news && self.ports.sources.head(&source).await?.is_some_and(|head| head != poll.head);
+        let found = if has_moved { None } else { session.commit(found).await?.flatten() };
+        let Some((mut serial, new)) = found else {
+            poll.repeat();
+            return Ok(());
+        };
         let (mut result, mut started) = (Ok(()), 0);
         for new in new {
-            if started == STARTS_PER_POLL {
-                return result.and(self.poll_again(pipeline).await);
-            }
-            match self.start_ref(poll, serial, &new).await {
+            match if started < STARTS_PER_POLL { self.start_ref(poll, serial, &new).await } else { Ok(None) } {
                 Ok(Some(next)) => (serial, started) = (next, started + 1),
-                Ok(None) => return result.and(self.poll_again(pipeline).await),
-                Err(error) => result = result.and(Err(of_one(&new.full_name, error)?)),
+                Ok(None) => {
+                    poll.repeat();
+                    break;
+                }
+                Err(error) => {
+                    let fault = of_one(&new.full_name, error)?;
+                    let may_pass = !fault.needs_a_person();
+                    result = result.and(Err(fault.into()));
+                    if may_pass && new.is_tag() && poll.keeps_order {
+                        break;
+                    }
+                }
             }
         }
         result
@@ -57,12 +67,12 @@ impl Engine {
     }
 }
 
-/// Returns `Ok` with a fault that concerns only the ref or pull request `name`, so that the others still get their
-/// runs. A fault of the host or of the store is `Err`.
-pub(super) fn of_one(name: &str, error: EngineError) -> Result<EngineError> {
+/// Returns `Ok` with a fault that may concern only the ref or pull request `name`, so that the others still get their
+/// runs. A rate limit or a fault of the store is `Err`.
+pub(super) fn of_one(name: &str, error: EngineError) -> Result<Fault> {
     match error {
-        EngineError::Port(fault) if fault.needs_a_person() || matches!(fault.kind, FaultKind::Failed(_)) => {
-            Ok(Fault { message: format!("{name}: {}", fault.message), ..fault }.into())
+        EngineError::Port(fault) if !matches!(fault.kind, FaultKind::Waiting(_)) => {
+            Ok(Fault { message: format!("{name}: {}", fault.message), ..fault })
         }
         other => Err(other),
     }

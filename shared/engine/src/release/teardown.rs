@@ -8,14 +8,22 @@ use towpath_core::decide::teardown::{self, Deployed, Next, TeardownRun};
 use towpath_core::record::{Key, PullRequestRecord, RunOptions, Scope, keys};
 use towpath_core::task::RunId;
 
+use crate::api::ApiError;
 use crate::{Engine, Result};
 
 /// How many of a scope's records one commit deletes.
 const REMOVED_AT_ONCE: usize = 80;
 
 impl Engine {
+    /// Handles a wake-up of a teardown. Each poll repeats that wake-up until the teardown has ended.
+    pub(crate) async fn wake_teardown(&self, pipeline: &str, number: u64) {
+        if let Err(error) = self.advance_teardown(pipeline, number).await {
+            tracing::warn!(%error, "the teardown waits for the next poll");
+        }
+    }
+
     /// Does all of a teardown that can be done now. Returns the run that it waits for, if there is one.
-    pub(crate) async fn advance_teardown(&self, pipeline: &str, number: u64) -> Result<Option<u64>> {
+    pub(crate) async fn advance_teardown(&self, pipeline: &str, number: u64) -> Result<Option<u64>, ApiError> {
         let scope = Scope::of_pull_request(number);
         // What a lane holds is forgotten, or the next run would skip it as unchanged although it has been deleted.
         let lanes = [keys::lanes_of(&scope), keys::stages_of(&scope)];
@@ -52,10 +60,14 @@ impl Engine {
         self.session().apply(|tx| teardown::count(tx, pipeline, record, ended)).await
     }
 
-    async fn plan_teardown(&self, pipeline: &str, record: &PullRequestRecord) -> Result<Option<NewRun>> {
+    async fn plan_teardown(&self, pipeline: &str, record: &PullRequestRecord) -> Result<Option<NewRun>, ApiError> {
         let (number, state) = (record.pull.number, record.teardown.clone().unwrap_or_default());
         let scope = Scope::of_pull_request(number);
         let deployed = self.deployed_by(pipeline, &scope, record).await?;
+        // Without `--aws`, the steps that remove what is on AWS would be skipped, and count as passed.
+        for Deployed { run, lanes, .. } in deployed.iter().filter(|_| !state.skips_steps) {
+            self.check_aws_mode(&run.run, |lane| lanes.contains(lane)).await?;
+        }
         let inventory = self.list(&keys::pipeline_partition(pipeline), &keys::inventory_of(&scope)).await?;
         let inventory = inventory.into_iter().map(|(_, entry)| entry).collect();
         let Some(TeardownRun { mut plan, spec, only }) =

@@ -127,7 +127,7 @@ pub fn note_unreadable(tx: &mut Transaction, followed: FollowedRef, fault: &Faul
     let mut outage = cursor.source_outage.unwrap_or(begun);
     let (error, lasted) = (shorten(&fault.message, 2_000), now - outage.since);
     if !outage.notified && (fault.needs_a_person() || lasted >= NOTIFY_AFTER) {
-        journal::notify_source_unreadable(tx, pipeline, what_is_stopped(followed), &error);
+        journal::notify_source_unreadable(tx, pipeline, what_is_stopped(&cursor, followed), &error);
         outage.notified = true;
     }
     outage.retry_at = matches!(fault.kind, FaultKind::Waiting(_))
@@ -139,8 +139,12 @@ pub fn note_unreadable(tx: &mut Transaction, followed: FollowedRef, fault: &Faul
     change_cursor(tx, followed, |cursor| (cursor.source_error, cursor.source_outage) = (Some(error), Some(outage)));
 }
 
-fn what_is_stopped(followed: FollowedRef) -> &'static str {
-    if followed.trigger == PUSH_TRIGGER { "pushes start no run" } else { "triggers other than `push` may start no run" }
+fn what_is_stopped(cursor: &Cursor, followed: FollowedRef) -> &'static str {
+    match &cursor.reviewed {
+        _ if followed.trigger != PUSH_TRIGGER => "triggers other than `push` may start no run",
+        Some(reviewed) if !reviewed.triggering.triggers.is_empty() => "no trigger starts a run",
+        _ => "pushes start no run",
+    }
 }
 
 /// Returns the warnings about the source that `status` shows.
@@ -160,5 +164,5 @@ fn warning(cursor: &Cursor, followed: FollowedRef) -> Option<String> {
         Some(SourceOutage { since, .. }) => format!(" (since {since})"),
         None => String::new(),
     };
-    Some(format!("{}, as the source cannot be read{when}: {error}", what_is_stopped(followed)))
+    Some(format!("{}, as the source cannot be read{when}: {error}", what_is_stopped(cursor, followed)))
 }

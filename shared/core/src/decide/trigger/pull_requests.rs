@@ -10,6 +10,7 @@ use crate::hint::SCOPE;
 use crate::record::audit::{AuditAction, AuditEntry};
 use crate::record::{CancelMode, PullRequestRecord, RemovalCause, RunRecord, Teardown, keys};
 use crate::registration::short_revision;
+use crate::source::SourceSpec;
 use crate::state::Cause;
 use crate::task::RunId;
 use crate::text::{one_line, shorten};
@@ -19,6 +20,8 @@ use crate::wake::Wake;
 
 /// How long previews last if the plan does not say, as that of an invalid pipeline file does not.
 const DEFAULT_EXPIRY: Span = Span::days(14);
+/// Previews do not expire this soon after a new head was seen. That head's run then sets the real expiry.
+pub(super) const FETCH_TIME: Span = Span::hours(1);
 /// The least that `allow` takes of a commit's id. A fork's author could make a second commit with a shorter start.
 const REVISION_CHARS: usize = 12;
 
@@ -27,21 +30,29 @@ type BaseMatcher = Box<dyn Fn(&str) -> bool + Send + Sync>;
 /// The triggers of pull requests, with their patterns compiled.
 pub struct PullRequestTriggers {
     triggers: Vec<(String, PullRequestEvents, BaseMatcher)>,
+    /// See [`PullRequestRecord::source`].
+    source: String,
     /// Whether an operator may allow a fork's code to run on this machine.
     may_run_forks: bool,
 }
 
 impl PullRequestTriggers {
-    pub fn new(triggering: &Triggering, may_run_forks: bool) -> PullRequestTriggers {
+    pub fn new(triggering: &Triggering, source: &SourceSpec, may_run_forks: bool) -> PullRequestTriggers {
         let triggers = triggering.triggers.iter().filter_map(|(name, rule)| match rule {
             TriggerRule::PullRequest { into, events } => Some((name.clone(), *events, Box::new(into.matcher()) as _)),
             _ => None,
         });
-        PullRequestTriggers { triggers: triggers.collect(), may_run_forks }
+        PullRequestTriggers { triggers: triggers.collect(), source: source.to_string(), may_run_forks }
     }
 
     pub fn is_empty(&self) -> bool {
         self.triggers.is_empty()
+    }
+
+    /// Returns whether the record is of the source that is followed now. Another source knows nothing of that pull
+    /// request, so its silence is no close. `serve` on another branch must not delete every preview.
+    pub fn is_from_here(&self, record: &PullRequestRecord) -> bool {
+        record.source.is_empty() || record.source == self.source
     }
 
     /// Returns the triggers that follow the branch that the pull request goes into.
@@ -59,6 +70,9 @@ impl PullRequestTriggers {
     ) -> Option<PullRequestRecord> {
         let Some(pull) = pull.filter(|pull| self.matching(pull).next().is_some()) else {
             let mut record = before?.clone();
+            if !self.is_from_here(&record) {
+                return Some(record);
+            }
             (record.is_open, record.awaiting, record.due) = (false, None, BTreeSet::new());
             record.teardown.get_or_insert_default().cause = RemovalCause::Closed;
             return Some(record);
@@ -72,6 +86,7 @@ impl PullRequestTriggers {
         let is_allowed = !pull.is_fork || record.allowed.as_ref().is_some_and(|(head, _)| *head == pull.head);
         record.awaiting = (!is_allowed).then(|| pull.head.clone());
         record.is_refused = pull.is_fork && !self.may_run_forks;
+        record.source.clone_from(&self.source);
         let title = shorten(&one_line(&pull.title), 200);
         Some(PullRequestRecord { pull: PullRequest { title, ..pull.clone() }, is_open: true, ..record })
     }
@@ -108,6 +123,7 @@ pub fn observe(
         return Ok(before);
     };
     if before.is_some_and(|before| before.pull.head != record.pull.head) {
+        record.expires = record.expires.map(|at| at.max(tx.now + FETCH_TIME));
         let by = format!("the newer commit {}", short_revision(&record.pull.head));
         for run in active_runs(tx, pipeline, &record) {
             // A trigger that ignores updates gets no new run, so its run goes on.
@@ -186,11 +202,13 @@ pub(crate) fn note_run(tx: &mut Transaction, run: &RunRecord) {
         PullRequestRecord { pull, is_open: true, ..PullRequestRecord::default() }
     });
     let plan = run.plan.as_ref().and_then(|digest| tx.plan(digest));
-    record.expires = Some(tx.now + plan.as_ref().and_then(|plan| plan.expires).unwrap_or(DEFAULT_EXPIRY));
-    record.runs.extend(plan.map(|_| run.run.number));
-    record.due.remove(&run.spec.trigger.name);
-    record.latest.insert(run.spec.trigger.name.clone(), run.run.number);
-    record.removed = None;
+    record.runs.extend(plan.as_ref().map(|_| run.run.number));
+    if run.options.rollback.is_none() {
+        record.expires = Some(tx.now + plan.and_then(|plan| plan.expires).unwrap_or(DEFAULT_EXPIRY));
+        record.due.remove(&run.spec.trigger.name);
+        record.latest.insert(run.spec.trigger.name.clone(), run.run.number);
+        record.removed = None;
+    }
     store(tx, pipeline, &mut record);
 }
 
@@ -244,6 +262,7 @@ pub fn request_teardown(
     let teardown = record.teardown.get_or_insert(Teardown { cause: RemovalCause::Requested, ..Teardown::default() });
     teardown.skips_steps |= skips_steps;
     (teardown.retry_at, teardown.requested_by) = (None, Some(display_name(by)));
+    record.forget_due_runs();
     store(tx, pipeline, &mut record);
     Ok(true)
 }

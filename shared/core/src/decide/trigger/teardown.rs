@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::pull_requests::{active_runs, store};
+use super::pull_requests::{FETCH_TIME, active_runs, store};
 pub use super::teardown_plan::{Deployed, TeardownRun, next_run};
 use crate::decide::create::{self, NewRun};
 use crate::decide::{Transaction, report};
@@ -36,7 +36,7 @@ pub enum Next {
 pub fn is_due(record: &PullRequestRecord, now: Timestamp) -> bool {
     match &record.teardown {
         Some(teardown) => record.wants_runs() || teardown.retry_at.is_none_or(|at| at <= now),
-        None => !record.wants_runs() && record.expires.is_some_and(|at| at <= now),
+        None => record.expires.is_some_and(|at| at <= now),
     }
 }
 
@@ -47,6 +47,7 @@ pub fn advance(tx: &mut Transaction, pipeline: &str, number: u64) -> Next {
     };
     if record.teardown.is_none() {
         record.teardown = Some(Teardown { cause: RemovalCause::Expired, ..Teardown::default() });
+        record.forget_due_runs();
         store(tx, pipeline, &mut record);
     }
     let Teardown { cause, run, .. } = record.teardown.clone().unwrap_or_default();
@@ -132,7 +133,8 @@ pub fn finish(tx: &mut Transaction, pipeline: &str, seen: &PullRequestRecord) {
 /// Ends a teardown early, so that the pull request's new head can run. The next teardown removes what this one left.
 pub fn abandon(tx: &mut Transaction, pipeline: &str, seen: &PullRequestRecord) {
     let Some(record) = unchanged(tx, pipeline, seen) else { return };
-    store(tx, pipeline, &mut PullRequestRecord { teardown: None, ..record });
+    let expires = record.expires.map(|at| at.max(tx.now + FETCH_TIME));
+    store(tx, pipeline, &mut PullRequestRecord { teardown: None, expires, ..record });
     tx.wake(Wake::Source { pipeline: pipeline.to_owned() }, tx.now);
 }
 

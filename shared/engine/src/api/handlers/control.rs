@@ -96,7 +96,7 @@ impl UnfreezeLanes {
 impl Engine {
     /// Refuses to continue a run in the wrong kind of process. Rehearsing what the run did on AWS would report a
     /// deployment that never happened, and the reverse would deploy what was only rehearsed.
-    async fn check_aws_mode(&self, run: &RunId, has_lane: impl Fn(&String) -> bool) -> Result<(), ApiError> {
+    pub(crate) async fn check_aws_mode(&self, run: &RunId, has_lane: impl Fn(&String) -> bool) -> Result<(), ApiError> {
         let Some(plan) = self.run_record(run).await?.plan else { return Ok(()) };
         if self.is_rehearsal_under_aws(run).await? {
             return Err(ApiError::Refused(format!(

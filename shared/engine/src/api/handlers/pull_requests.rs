@@ -37,11 +37,15 @@ impl TearDown {
             return Err(ApiError::NotFound(format!("pull request {number} of {pipeline} has no previews to remove")));
         }
         let run = cx.engine.advance_teardown(pipeline, number).await?;
-        let left = cx.engine.get(&keys::pull_request(pipeline, number)).await?.and_then(|record| record.teardown);
-        Ok(match (run, left) {
-            (Some(run), _) => TeardownProgress::WaitsFor(run),
-            (None, Some(teardown)) => TeardownProgress::Failed(teardown.failed_run),
-            (None, None) => TeardownProgress::Done,
-        })
+        match (run, cx.engine.get(&keys::pull_request(pipeline, number)).await?) {
+            (Some(run), _) => Ok(TeardownProgress::WaitsFor(run)),
+            (None, Some(PullRequestRecord { teardown: Some(left), .. })) => {
+                Ok(TeardownProgress::Failed(left.failed_run))
+            }
+            (None, Some(record)) if !record.runs.is_empty() => Err(ApiError::Refused(format!(
+                "pull request {number} has a new commit, so its previews are deployed again"
+            ))),
+            (None, _) => Ok(TeardownProgress::Done),
+        }
     }
 }

@@ -98,7 +98,7 @@ impl Engine {
         let mut fetched = self.fetch_revision(&own, &chosen.revision).await?;
         let mut unused_file = None;
         if let Some(head) =
-            head.as_deref().filter(|_| !chosen.is_merged && chosen.reference.is_none() && fetched.file.is_ok())
+            head.as_deref().filter(|_| !chosen.is_merged && chosen.reference.is_none() && fetched.is_archived)
         {
             let own = std::mem::replace(&mut fetched.file, self.file_of_head(&source, head).await?);
             unused_file = (own != fetched.file).then(|| {
@@ -195,7 +195,7 @@ impl Engine {
         }
         let seen = self.get(&keys::pull_request(pipeline, number)).await?.map(|record| record.serial);
         let pull = self.ports.sources.pull_request(source, number).await.map_err(EngineError::Port)?;
-        let triggers = PullRequestTriggers::new(triggering, self.ports.host.isolates_commands());
+        let triggers = PullRequestTriggers::new(triggering, &source.spec, self.ports.host.isolates_commands());
         let trigger = request.trigger.as_deref().unwrap_or_default();
         let Some(pull) = pull.filter(|pull| triggers.matching(pull).any(|(name, _)| name == trigger)) else {
             return Err(refused(format!(
