@@ -27,14 +27,14 @@ pub struct FoundPipeline {
     pub projects: BTreeMap<String, Project>,
     /// The keys of [`Options::parameters`] that the template declares or looked up.
     pub used_parameters: BTreeSet<String>,
-    /// The event rules and webhooks in the file that start the pipeline.
+    /// The event rules, schedules and webhooks in the file that start the pipeline.
     pub starters: Vec<Starter>,
     pub notes: Vec<String>,
 }
 
-#[derive(PartialEq)]
 pub enum Starter {
-    Schedule,
+    /// A schedule. `unkept` names a property of it that a trigger has nothing like.
+    Schedule { expression: String, zone: Option<String>, unkept: Option<&'static str> },
     /// An event rule, with the `source` list of its pattern as JSON, or a webhook, which has no such list.
     Event(Option<String>),
 }
@@ -138,28 +138,40 @@ fn in_template(root: &Node, resources: &Node, is_json: bool, options: &Options) 
     }
     notes.append(&mut template.notes());
     let projects = template.projects();
-    let starting =
-        all.iter().filter(|it| starts(&it.value, &chosen.key) && template.is_created(&it.value).unwrap_or(false));
-    let starters = starting.map(|it| starter(&it.value)).collect();
+    let mut starters = Vec::new();
+    for Entry { value: resource, .. } in all {
+        if starts(resource, &chosen.key, &mut template) && template.is_created(resource).unwrap_or(false) {
+            starters.push(starter(resource, &mut template));
+        }
+    }
     let (id, own_roles, used_parameters) = (Some(chosen.key.to_string()), template.own_roles, template.used_parameters);
     Ok(FoundPipeline { declaration, id, arn: None, own_roles, projects, used_parameters, starters, notes })
 }
 
-fn starts(resource: &Node, pipeline: &str) -> bool {
+fn starts(resource: &Node, pipeline: &str, template: &mut Template) -> bool {
     let property = |key| resource.get("Properties")?.get(key);
     let targets = match template::type_of(resource) {
-        "AWS::Events::Rule" if property("State").is_none_or(|it| it.text() == Some("ENABLED")) => property("Targets"),
+        "AWS::Events::Rule" => property("Targets"),
+        "AWS::Scheduler::Schedule" => property("Target"),
         "AWS::CodePipeline::Webhook" => property("TargetPipeline"),
         _ => None,
     };
     let targets = targets.map(|node| node.to_json().to_string()).unwrap_or_default();
     targets.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word == pipeline)
+        && template.property(resource, &["State"]).is_ok_and(|state| state.is_none_or(|it| it.starts_with("ENABLED")))
 }
 
-fn starter(resource: &Node) -> Starter {
-    let property = |key| resource.get("Properties")?.get(key);
+fn starter(resource: &Node, template: &mut Template) -> Starter {
+    let property = |key: &str| resource.get("Properties")?.get(key);
+    let mut text = |key| template.property(resource, &[key]).ok().flatten();
     match property("EventPattern") {
-        None if property("ScheduleExpression").is_some() => Starter::Schedule,
+        None if property("ScheduleExpression").is_some() => {
+            let targets = property("Targets").or(property("Target")).map(Node::items).unwrap_or_default();
+            let is_set = |key: &&str| property(key).is_some() || targets.iter().any(|it| it.get(key).is_some());
+            let unkept = ["Input", "InputTransformer", "StartDate", "EndDate"].into_iter().find(is_set);
+            let expression = text("ScheduleExpression").unwrap_or_default();
+            Starter::Schedule { expression, zone: text("ScheduleExpressionTimezone"), unkept }
+        }
         pattern => Starter::Event(pattern.and_then(|it| Some(it.get("source")?.to_json().to_string()))),
     }
 }

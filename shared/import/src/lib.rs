@@ -13,6 +13,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod translate;
+mod trigger;
 mod unknown;
 mod write;
 

@@ -7,6 +7,7 @@
 
 mod blocks;
 mod merge;
+mod triggers;
 
 use towpath_core::kinds;
 
@@ -18,6 +19,8 @@ use crate::unknown;
 
 #[derive(Default)]
 pub struct Layout {
+    /// The triggers for which some stage runs.
+    pub triggers: Pairs,
     pub environments: Vec<Environment>,
     pub stages: Vec<Stage>,
     /// The locations of each step, as stage, lane within the stage, and position. An approval may have several.
@@ -64,6 +67,7 @@ impl Layout {
             needs = (first..layout.stages.len()).collect();
         }
         layout.add_previews(&translation.steps);
+        layout.add_triggers(&translation.triggers);
         layout
     }
 

@@ -137,7 +137,7 @@ impl Template<'_> {
         found
     }
 
-    fn property(&mut self, resource: &Node, path: &[&str]) -> Evaluated<Option<String>> {
+    pub fn property(&mut self, resource: &Node, path: &[&str]) -> Evaluated<Option<String>> {
         let node = resource.get("Properties").and_then(|all| path.iter().try_fold(all, |node, key| node.get(key)));
         Ok(node.map(|node| self.value(node)).transpose()?.and_then(|node| node.text().map(str::to_owned)))
     }

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn artifacts_and_variables_lead_to_the_steps_that_make_them() {
     let variables = json!([
-        {"name": "COMMIT", "value": "#{Git.CommitId} of #{Git.BranchName} in #{variables.colour}"},
+        {"name": "COMMIT", "value": "#{Git.CommitId} of #{Git.BranchName}"},
         {"name": "TAG", "value": "#{Built.TAG}", "type": "PLAINTEXT"},
         {"name": "KEY", "value": "/shop/key", "type": "PARAMETER_STORE"},
         {"name": "TOKEN", "value": "shop:token", "type": "SECRETS_MANAGER"},
@@ -16,12 +16,11 @@ fn artifacts_and_variables_lead_to_the_steps_that_make_them() {
         stage("Build", [build("Pack", json!({"outputArtifacts": named(&["Site", "Docs"]), "namespace": "Built"}))]),
         stage("Test", [action("Smoke", "CodeBuild", settings, json!({"inputArtifacts": named(&["Code", "Docs"])}))]),
     ];
-    let more = json!({"variables": [{"name": "colour", "defaultValue": "blue"}]});
-    let outcome = of_text(&reply(stages, more), &Options::default());
+    let outcome = of_stages(stages);
 
     assert_eq!(outcome.input("Test.Smoke"), ["source", "Build.Pack:Docs"]);
     let env = json!({
-        "COMMIT": {"text": "[Revision] of trunk in blue"}, "TAG": {"text": "[Build.Pack.TAG]"},
+        "COMMIT": {"text": "[Revision] of trunk"}, "TAG": {"text": "[Build.Pack.TAG]"},
         "KEY": {"parameter": "/shop/key"}, "TOKEN": {"secret": "shop:token"},
     });
     assert_eq!(outcome.env("Test.Smoke"), env);
@@ -183,7 +182,7 @@ fn another_pipeline_is_started_at_the_runs_revision() {
 fn what_is_not_translated_is_a_placeholder_or_a_note() {
     let s3 = json!({"BucketName": "b", "Extract": "true", "KMSEncryptionKeyARN": "alias/site"});
     let outside = json!({"ActionMode": "CREATE_UPDATE", "StackName": "s", "TemplatePath": "Code::../app.yml"});
-    let message = json!({"CustomData": "#{Git.CommitMessage}"});
+    let message = json!({"CustomData": "#{Git.AuthorId}"});
     let actions = [
         action(
             "Beans",
@@ -206,7 +205,7 @@ fn what_is_not_translated_is_a_placeholder_or_a_note() {
     outcome.assert_placeholder("S.New", "newKey");
     outcome.assert_placeholder("S.Orphan", "`Nowhere` is made by no earlier step");
     outcome.assert_placeholder("S.Outside", "leaves the step's input");
-    outcome.assert_placeholder("S.Ask", "Git.CommitMessage");
+    outcome.assert_placeholder("S.Ask", "Git.AuthorId");
     outcome.assert_placeholder("S.blockers", "Schedule");
     assert_eq!((outcome.input("S.Reader"), outcome.placeholders().len()), (vec!["S.Beans".to_owned()], 7));
     ["`novelty`", "`RoleArn`", "`Typo` fills nothing"].iter().for_each(|words| outcome.assert_notes(words));

@@ -2,12 +2,14 @@
 
 mod actions;
 mod order;
+mod sources;
 mod stages;
 mod templates;
+mod triggers;
 mod undecided;
 
 use serde_json::{Value, json};
-use towpath_core::definition;
+use towpath_core::definition::{self, Definition};
 use towpath_core::plan::{ArtifactInput, Part, Plan, Step};
 
 use crate::{Imported, Options, import};
@@ -15,7 +17,9 @@ use crate::{Imported, Options, import};
 /// The result of an import, and the plan that core makes of its file.
 struct Outcome {
     imported: Imported,
+    /// The plan of the `push` trigger.
     plan: Plan,
+    definition: Definition,
 }
 
 fn options(parameters: &[(&str, &str)]) -> Options {
@@ -26,10 +30,10 @@ fn options(parameters: &[(&str, &str)]) -> Options {
 #[track_caller]
 fn of_text(text: &str, options: &Options) -> Outcome {
     let imported = import(text.as_bytes(), options).unwrap();
-    let plan = definition::parse(imported.file.as_bytes()).unwrap().0.plan;
+    let definition = definition::parse(imported.file.as_bytes()).unwrap().0;
     // The test harness shows this only if the test fails.
     println!("{}\n{:#?}\n{:#?}", imported.file, imported.placeholders, imported.notes);
-    Outcome { imported, plan }
+    Outcome { imported, plan: definition.plan.clone(), definition }
 }
 
 /// Builds an action. `more` holds its further keys.

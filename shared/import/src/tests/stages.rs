@@ -1,4 +1,4 @@
-//! Tests of execution modes, triggers, sources and stage conditions.
+//! Tests of execution modes and stage conditions.
 
 use towpath_core::plan::Concurrency;
 
@@ -6,12 +6,6 @@ use super::*;
 
 fn one_build() -> Value {
     stage("S", [build("Make", json!({}))])
-}
-
-fn triggered_by(git: Value) -> Outcome {
-    let git = with(json!({"sourceActionName": "Checkout"}), git);
-    let triggers = json!({"triggers": [{"providerType": "CodeStarSourceConnection", "gitConfiguration": git}]});
-    of_text(&reply([one_build()], triggers), &Options::default())
 }
 
 pub fn condition(result: &str, provider: &str, configuration: Value) -> Value {
@@ -28,45 +22,6 @@ fn the_execution_mode_holds_for_every_stage() {
         let plan = of_text(&reply(stages, json!({"executionMode": mode})), &Options::default()).plan;
         assert_eq!(Vec::from_iter(plan.stages.iter().map(|stage| stage.concurrency)), [concurrency; 2]);
     }
-}
-
-#[test]
-fn a_triggers_branch_and_paths_are_kept_and_the_rest_is_said() {
-    let push =
-        json!({"branches": {"includes": ["release"]}, "filePaths": {"includes": ["web/**"], "excludes": ["**/*.md"]}});
-    let outcome = triggered_by(json!({"push": [push], "pullRequest": [{"events": ["OPEN"]}]}));
-    assert_eq!(outcome.imported.register[3..], ["--branch", "release"]);
-    assert!(outcome.imported.file.contains("\npaths: [web/**, \"!**/*.md\"]\n"));
-    outcome.assert_notes("pullRequest");
-    assert_eq!(outcome.placeholders(), [""; 0]);
-
-    triggered_by(json!({"push": [{"branches": {"includes": ["release/*"]}}]})).assert_notes("release/*");
-}
-
-#[test]
-fn a_pipeline_that_only_tags_started_does_not_release_every_push() {
-    let outcome = triggered_by(json!({"push": [{"tags": {"includes": ["v*"]}}]}));
-    assert_eq!(outcome.order(), ["Source.Checkout", "S.Make < Source"]);
-    outcome.assert_placeholder("Source.Checkout", "v*");
-}
-
-#[test]
-fn a_second_source_is_a_placeholder_whose_artifact_stays_wired() {
-    let mut pipeline: Value = serde_json::from_str(&reply(
-        [stage("S", [build("Make", json!({"inputArtifacts": named(&["More"])}))])],
-        json!({}),
-    ))
-    .unwrap();
-    let second = action(
-        "Checkout2",
-        "S3",
-        json!({"S3Bucket": "b", "S3ObjectKey": "k"}),
-        json!({"outputArtifacts": named(&["More"])}),
-    );
-    pipeline["pipeline"]["stages"][0]["actions"].as_array_mut().unwrap().push(second);
-    let outcome = of_text(&pipeline.to_string(), &Options::default());
-    outcome.assert_placeholder("Source.Checkout2", "a pipeline has one source");
-    assert_eq!(outcome.input("S.Make"), ["Source.Checkout2"]);
 }
 
 #[test]

@@ -1,14 +1,16 @@
 //! Translates the actions of `model` into steps. Whatever cannot be translated becomes a problem on a step, or a note.
 //! Stages and lanes are left to `layout`.
 //!
-//! This folder depends on `model`, `template` and `step`.
+//! This folder depends on `model`, `template`, `step` and `trigger`.
 
 mod actions;
 mod builds;
 mod conditions;
+mod facts;
 mod source;
 mod stacks;
 mod targets;
+mod triggers;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +25,7 @@ use crate::find::FoundPipeline;
 use crate::model::{Action, Keys, Pipeline};
 use crate::step::{Pairs, Piece, Step, StepIx, Value, pair};
 use crate::template::{self, UNDECIDED};
+use crate::trigger::Triggers;
 use crate::unknown::{self, quote};
 use crate::{Options, names};
 
@@ -35,6 +38,7 @@ pub struct Translation {
     pub origin: String,
     /// The top-level keys, besides those that every file has.
     pub keys: Pairs,
+    pub triggers: Triggers,
     pub stages: Vec<OldStage>,
     pub steps: Vec<Step>,
     /// Each action's stage and name, with the step that does its work.
@@ -60,7 +64,8 @@ impl OldStage {
 /// What an artifact's name stands for.
 #[derive(Clone, PartialEq)]
 enum Artifact {
-    Source,
+    /// The registered source, or the further source of that name.
+    Source(Option<String>),
     Of(StepIx, Option<String>),
     /// The file that holds a stack's outputs.
     Outputs(StepIx),

@@ -1,19 +1,24 @@
-//! Translates source actions and triggers. The first source that towpath can follow becomes the registration.
+//! Translates source actions. One becomes the registration, and the others become the file's `sources`.
 
-use std::collections::BTreeMap;
-
+use towpath_core::diagnostic::Diagnostic;
 use towpath_core::kinds;
-use towpath_core::source::{PROVIDERS, Provider, SourceAction, alternatives};
+use towpath_core::source::{ECR, PROVIDERS, Provider, Settings, SourceAction, alternatives};
 use towpath_core::yaml::Node;
 
 use super::builds::secret_id;
-use super::values::{constant, dynamic_reference};
-use super::{Artifact, Done, Namespace, Translator, setting};
+use super::facts::REGISTERED;
+use super::values::dynamic_reference;
+use super::{Artifact, Done, Translator, setting};
 use crate::find::Starter;
 use crate::is_accepted;
 use crate::model::{Action, Keys};
-use crate::step::{Piece, Step, StepIx, Value, pair};
+use crate::names::{self, Unique};
+use crate::step::{Pairs, Step, StepIx, Value, pair};
+use crate::trigger::TriggerKind;
 use crate::unknown::{self, quote};
+
+/// How many further sources a pipeline file may have.
+const MOST_SOURCES: usize = 10;
 
 /// The provider that replaces a source action, and where that action keeps its settings.
 type Replacement = (&'static Provider, &'static SourceAction);
@@ -22,94 +27,169 @@ fn provider_of(source: &Action) -> Option<Replacement> {
     PROVIDERS.into_iter().find_map(|it| Some((it, it.actions.iter().find(|action| source.is(action.provider))?)))
 }
 
+fn read_settings(source: &mut Action, (provider, keys): Replacement) -> Result<Settings, Diagnostic> {
+    let parts = keys.location.iter().map(|key| source.required(key)).collect::<Result<Vec<_>, _>>()?;
+    let mut location = format!("{}{}", keys.prefix, parts.join("/"));
+    if provider.id == ECR.id {
+        location = format!("{location}:{}", source.configuration.text("ImageTag").unwrap_or("latest".to_owned()));
+    }
+    let branch = keys.branch.map(|key| source.required(key)).transpose()?;
+    Ok(Settings { branch, ..Settings::new(provider, &location) })
+}
+
+fn is_about(trigger: &Node, source: &Action) -> bool {
+    Keys::of(trigger).within("GitConfiguration").text("SourceActionName").as_ref() == Some(&source.name)
+}
+
+/// Returns the setting that says whether CodePipeline itself looked for changes to the source.
+fn watch_key(source: &Action) -> &'static str {
+    if source.is("CodeStarSourceConnection") { "DetectChanges" } else { "PollForSourceChanges" }
+}
+
 impl Translator<'_> {
     pub(super) fn sources(&mut self, keys: &mut Keys) -> Done {
         let (mut sources, others) =
             std::mem::take(&mut self.queue).into_iter().partition::<Vec<_>, _>(|(_, it)| it.is_source());
         self.queue = others;
         let mut triggers = keys.list("Triggers");
-        match sources.iter().enumerate().find_map(|(at, (_, source))| Some((at, provider_of(source)?))) {
-            Some((at, provider)) => {
-                let (step, mut source) = sources.remove(at);
-                let of_it = |trigger: &mut Node| {
-                    Keys::of(trigger).within("GitConfiguration").text("SourceActionName").as_ref() == Some(&source.name)
-                };
-                let own: Vec<Node> = triggers.extract_if(.., of_it).collect();
-                self.followed(step, &mut source, provider, &own)?;
-            }
-            None => {
-                let [first, ..] = PROVIDERS;
-                self.out.register = vec![format!("--{}", first.id), format!("<{}>", first.value_name)];
-                let providers = alternatives(|provider| Some(provider.name.to_owned()));
-                self.note(format!("towpath follows {providers}; register the one that will hold the file"));
-            }
+        let with_files = sources.iter().enumerate().filter_map(|(at, (_, source))| {
+            Some((at, provider_of(source).filter(|(provider, _)| provider.has_files)?))
+        });
+        // Only the registered source has triggers, so one that has filters is preferred.
+        let chosen = with_files.min_by_key(|(at, _)| !triggers.iter().any(|it| is_about(it, &sources[*at].1)));
+        if let Some((at, replacement)) = chosen {
+            let (step, mut source) = sources.remove(at);
+            let own: Vec<Node> = triggers.extract_if(.., |trigger| is_about(trigger, &source)).collect();
+            self.registered(step, &mut source, replacement, &own)?;
+        } else {
+            let [first, ..] = PROVIDERS;
+            self.out.register = vec![format!("--{}", first.id), format!("<{}>", first.value_name)];
+            let providers = alternatives(|provider| provider.has_files.then(|| provider.name.to_owned()));
+            self.note(format!("towpath follows {providers}; register the one that will hold the file"));
+            sources.iter().take(1).for_each(|(step, _)| self.schedules(*step));
         }
-        for (step, source) in sources {
-            let why =
-                if provider_of(&source).is_some() { "a pipeline has one source" } else { "it cannot be followed" };
-            let (provider, advice) = (quote(&source.provider), "fetch it in a `run` step with `artifacts`");
-            self.step(step).make_placeholder(format!("this {provider} source starts no run, since {why}; {advice}"));
-            self.register_outputs(step, &source);
+        let (mut further, mut names) = (Pairs::new(), Unique::default());
+        names.take(REGISTERED, '-');
+        for (step, mut source) in sources {
+            let name = names.take(&names::sanitize(&source.name, "more"), '-');
+            let entry = self.further(step, &mut source, &name, further.len())?;
+            further.extend(entry.map(|entry| pair(&name, entry)));
         }
+        if !further.is_empty() && !self.out.triggers.on_push {
+            self.note(
+                "a change to one of `sources` counts as a push, for which no stage runs; the next run takes it up",
+            );
+        }
+        self.out.keys.extend((!further.is_empty()).then(|| pair("sources", Value::Map(further))));
         if !triggers.is_empty() {
-            self.note("`Triggers` of other sources than the registered one are left out");
+            self.note("`Triggers` of other sources than the registered one are left out: each follows its one branch");
         }
         Ok(())
     }
 
-    fn followed(&mut self, step: StepIx, source: &mut Action, replacement: Replacement, triggers: &[Node]) -> Done {
-        let (provider, keys) = replacement;
-        let parts = keys.location.iter().map(|key| source.required(key)).collect::<Result<Vec<_>, _>>()?;
-        let location = format!("{}{}", keys.prefix, parts.join("/"));
-        let mut branch = keys.branch.map(|key| source.required(key)).transpose()?;
-        triggers.iter().for_each(|trigger| self.trigger(step, trigger, &mut branch));
-        self.out.register = vec![format!("--{}", provider.id), location.clone()];
-        self.out.register.extend(branch.iter().flat_map(|branch| ["--branch".to_owned(), branch.clone()]));
-        self.source_settings(step, source, provider, !triggers.is_empty());
+    fn registered(&mut self, step: StepIx, source: &mut Action, replacement: Replacement, triggers: &[Node]) -> Done {
+        let mut settings = read_settings(source, replacement)?;
+        let has_filters = settings.branch.as_mut().is_some_and(|branch| self.filters(step, triggers, branch));
+        self.schedules(step);
+        self.out.register = vec![format!("--{}", settings.provider.id), settings.location.clone()];
+        self.out.register.extend(settings.branch.iter().flat_map(|branch| ["--branch".to_owned(), branch.clone()]));
+        self.pushes(step, source, has_filters, !triggers.is_empty());
+        let token = source.configuration.text("OAuthToken").and_then(|token| secret_id(dynamic_reference(&token)?));
+        match token.filter(|id| id.starts_with("arn:") || !id.contains(':')) {
+            Some(id) => self.out.register.extend(["--token-secret".to_owned(), id]),
+            None if settings.provider.has_secrets => {
+                let secret = format!("a secret that holds a {} token", settings.provider.name);
+                self.note(format!("for a private repository, add --token-secret with {secret}"));
+            }
+            None => {}
+        }
+        if !settings.provider.has_branches {
+            self.note("the source's zip must hold the pipeline file");
+        }
+        self.other_settings(step, source);
+        self.artifacts.extend(source.outputs.iter().map(|(name, _)| (name.clone(), Artifact::Source(None))));
+        self.source_variables(source, REGISTERED, &settings);
+        self.hold_if_unsettled(step);
+        Ok(())
+    }
 
-        self.artifacts.extend(source.outputs.iter().map(|(name, _)| (name.clone(), Artifact::Source)));
-        let revision = Piece::Expression("revision".to_owned());
-        let values = match branch {
-            None => vec![("VersionId", revision)],
-            Some(branch) => vec![
-                ("CommitId", revision),
-                ("BranchName", constant(&branch)),
-                ("FullRepositoryName", constant(&location)),
-                ("RepositoryName", constant(location.rsplit('/').next().unwrap_or_default())),
-            ],
+    /// Returns the source's entry under `sources`, where `count` others stand. Without one, the step is a placeholder.
+    fn further(
+        &mut self,
+        step: StepIx,
+        source: &mut Action,
+        name: &str,
+        count: usize,
+    ) -> Result<Option<Value>, Diagnostic> {
+        let settings = provider_of(source).map(|replacement| read_settings(source, replacement)).transpose()?;
+        let mut keys = Vec::new();
+        if let Some(Settings { provider, location, branch, .. }) = &settings {
+            keys.extend([(provider.id, location)].into_iter().chain(branch.as_ref().map(|branch| ("branch", branch))));
+        }
+        keys.iter().for_each(|(_, value)| self.step(step).require_known("this source's entry under `sources`", value));
+        let entry =
+            serde_json::json!({name: serde_json::Value::from_iter(keys.iter().map(|(key, it)| (*key, it.as_str())))});
+        let why = match &settings {
+            None => Some("towpath follows no such source"),
+            Some(_) if !self.step(step).problems.is_empty() => None,
+            Some(_) if count == MOST_SOURCES => Some("the file has as many `sources` as it may"),
+            Some(_) => {
+                (!is_accepted(&format!("sources: {entry}"), "")).then_some("`sources` would refuse its location")
+            }
         };
-        let values: BTreeMap<_, _> = values.into_iter().map(|(key, piece)| (key.to_owned(), piece)).collect();
-        self.namespaces.extend(source.namespace.clone().map(|namespace| (namespace, Namespace::Values(values))));
-        let Step { kind, problems, original, .. } = self.step(step);
+        let (provider, advice) = (quote(&source.provider), "fetch it in a `run` step with `artifacts`");
+        self.step(step)
+            .problems
+            .extend(why.map(|why| format!("this {provider} source starts no run, since {why}; {advice}")));
+        let Some(settings) = settings.as_ref().filter(|_| self.step(step).problems.is_empty()) else {
+            self.step(step).kind = kinds::PLACEHOLDER;
+            self.register_outputs(step, source);
+            return Ok(None);
+        };
+        let key = watch_key(source);
+        let has_starter = self.found.starters.iter().any(|starter| starter.follows(&source.provider));
+        if source.configuration.flag(key) == Some(false) && !has_starter && self.out.triggers.on_push {
+            self.note(format!("`{key}` of {} was false, but each change to it now starts a run", quote(&source.name)));
+        }
+        source.configuration.take("OAuthToken");
+        self.other_settings(step, source);
+        let artifact = Artifact::Source(Some(name.to_owned()));
+        self.artifacts.extend(source.outputs.iter().map(|(own, _)| (own.clone(), artifact.clone())));
+        self.source_variables(source, name, settings);
+        self.hold_if_unsettled(step);
+        Ok(Some(Value::Map(keys.into_iter().map(|(key, value)| pair(key, Value::Fixed(value.clone()))).collect())))
+    }
+
+    /// A source needs no step, unless one must hold the runs back.
+    fn hold_if_unsettled(&mut self, step: StepIx) {
+        let Step { kind, keys, problems, original, .. } = self.step(step);
         if !problems.is_empty() {
-            *kind = kinds::PLACEHOLDER;
+            (*kind, *keys) = (kinds::PLACEHOLDER, Vec::new());
             original.clear();
         }
-        Ok(())
     }
 
-    /// Reports an old pipeline that a push started twice, or not at all, because in towpath every push starts exactly
-    /// one run.
-    fn note_old_triggers(&mut self, step: StepIx, source: &mut Action, has_triggers: bool) {
+    /// Settles what a push to the registered branch does, and reports an old pipeline that a push started twice.
+    fn pushes(&mut self, step: StepIx, source: &mut Action, has_filters: bool, has_triggers: bool) {
         let has_starter = self.found.starters.iter().any(|starter| starter.follows(&source.provider));
-        let is_scheduled = self.found.starters.contains(&Starter::Schedule);
-        let is_connection = source.is("CodeStarSourceConnection");
-        let key = if is_connection { "DetectChanges" } else { "PollForSourceChanges" };
+        let is_scheduled = self.found.starters.iter().any(|starter| matches!(starter, Starter::Schedule { .. }));
+        let (key, is_connection) = (watch_key(source), source.is("CodeStarSourceConnection"));
         let is_watched = source.configuration.flag(key) != Some(false);
-        if is_watched && has_starter && !is_connection && source.configuration.get(key).is_none() {
+        if has_filters {
+            if !self.out.triggers.on_push && self.out.triggers.others.is_empty() {
+                self.hold_pushes(step, "no filter of the trigger is left");
+            }
+        } else if is_watched && has_starter && !is_connection && source.configuration.get(key).is_none() {
             self.note(
                 "`PollForSourceChanges` is true, as it is by default, and an event rule or a webhook starts the old \
                  pipeline too, so it starts twice for each push; set it to false there. The new one starts once",
             );
         } else if is_watched || has_starter || has_triggers {
             // A push started the old pipeline, as it does the new one, so there is nothing to report.
+        } else if self.out.triggers.has(TriggerKind::Schedule) {
+            self.out.triggers.on_push = false;
         } else if is_connection || is_scheduled {
-            let message = "A push did not start the pipeline that this one replaces. Release this commit?";
-            let step = self.step(step);
-            step.make(kinds::APPROVAL, vec![pair("message", Value::literal(message))]);
-            step.original.clear();
-            step.notes
-                .push(format!("`{key}` was false, so this approval holds each push; remove it to release them all"));
+            self.hold_pushes(step, &format!("`{key}` was false"));
         } else {
             // Most such pipelines have an event rule, but it is often in another file, and `get-pipeline` never shows
             // it.
@@ -118,28 +198,32 @@ impl Translator<'_> {
                  every push now starts a run; an approval first would hold it",
             );
         }
+        if let Some(first) = self.out.triggers.others.first().filter(|_| !self.out.triggers.on_push) {
+            let by_hand = format!("`towpath start` needs a trigger's name, as in --trigger {}", first.name);
+            self.note(format!("a push to the registered branch releases nothing, as before, so {by_hand}"));
+        }
     }
 
-    fn source_settings(&mut self, step: StepIx, source: &mut Action, provider: &Provider, has_triggers: bool) {
-        self.note_old_triggers(step, source, has_triggers);
-        let settings = &mut source.configuration;
-        let token = settings.text("OAuthToken").and_then(|token| secret_id(dynamic_reference(&token)?));
-        match token.filter(|id| id.starts_with("arn:") || !id.contains(':')) {
-            Some(id) => self.out.register.extend(["--token-secret".to_owned(), id]),
-            None if provider.has_secrets => {
-                let secret = format!("a secret that holds a {} token", provider.name);
-                self.note(format!("for a private repository, add --token-secret with {secret}"));
-            }
-            None => {}
+    fn hold_pushes(&mut self, step: StepIx, why: &str) {
+        self.out.triggers.on_push = true;
+        let step = self.step(step);
+        if step.problems.is_empty() {
+            let message = "A push did not start the pipeline that this one replaces. Release this commit?";
+            step.make(kinds::APPROVAL, vec![pair("message", Value::literal(message))]);
+            step.original.clear();
+            step.notes.push(format!("{why}, so this approval holds each push; remove it to release them all"));
         }
+    }
+
+    fn other_settings(&mut self, step: StepIx, source: &mut Action) {
+        let settings = &mut source.configuration;
         if settings.take("ConnectionArn").is_some() {
-            self.note("`ConnectionArn` is not used, and is taken to lead to GitHub; no other host can be followed");
+            self.note(
+                "`ConnectionArn` is not used, and is taken to lead to GitHub; for another host, name `gitlab` or `git`",
+            );
         }
         if settings.text("OutputArtifactFormat").is_some_and(|format| format != "CODE_ZIP") {
             self.note("`OutputArtifactFormat` is not kept: steps get the commit's files without `.git`");
-        }
-        if !provider.has_branches {
-            self.note("the source's zip must hold the pipeline file");
         }
         self.target(step, source);
         let Step { target, problems, wanted_values: wants, .. } = self.step(step);
@@ -152,52 +236,5 @@ impl Translator<'_> {
         for entry in source.configuration.rest().chain(source.keys.rest()) {
             self.note(format!("the source's `{}` is left out", setting(entry)));
         }
-    }
-
-    fn trigger(&mut self, step: StepIx, trigger: &Node, branch: &mut Option<String>) {
-        let mut git = Keys::of(trigger).within("GitConfiguration");
-        git.take("SourceActionName");
-        let (tags, mut pushes): (Vec<Keys>, Vec<Keys>) =
-            git.list("Push").iter().map(Keys::of).partition(|filter| filter.get("Tags").is_some());
-        let others = tags.iter().flat_map(Keys::rest).chain(git.rest()).map(|entry| format!("`{}`", setting(entry)));
-        let others = others.collect::<Vec<_>>().join(" and ");
-        if pushes.is_empty() && !others.is_empty() {
-            let problem = format!("only {others} started the old pipeline, but every push to the branch starts a run");
-            self.step(step).problems.push(format!("{problem}; register a branch that holds only what may be released"));
-        } else if !others.is_empty() {
-            self.note(format!("the trigger's {others} is left out: only a push to the branch starts a run"));
-        }
-        let is_only = pushes.len() == 1;
-        for filter in &mut pushes {
-            let mut branches = filter.get("Branches").map(Keys::of).unwrap_or_default();
-            if let ([only], true) = (&branches.texts("Includes")[..], is_only && branches.rest().next().is_none())
-                && !only.contains(['*', '?', '[', '{'])
-            {
-                *branch = Some(only.clone());
-                filter.take("Branches");
-            }
-            if is_only && !self.is_parallel_mode && self.paths(filter.get("FilePaths")) {
-                filter.take("FilePaths");
-            }
-            for entry in filter.rest() {
-                let (setting, branch) = (setting(entry), quote(branch.as_deref().unwrap_or_default()));
-                self.note(format!("the trigger's `{setting}` is left out: every push to {branch} starts a run"));
-            }
-        }
-    }
-
-    fn paths(&mut self, filter: Option<&Node>) -> bool {
-        let Some(mut filter) = filter.map(Keys::of).filter(|_| self.out.keys.is_empty()) else { return false };
-        let mut globs = filter.texts("Includes");
-        globs.extend(globs.is_empty().then(|| "**".to_owned()));
-        globs.extend(filter.texts("Excludes").iter().map(|glob| format!("!{glob}")));
-        let is_plain = globs.iter().all(|glob| unknown::is_known(glob) && !glob.contains("${{"));
-        let is_understood = is_plain && filter.rest().next().is_none();
-        if !is_understood || !is_accepted(&format!("paths: {}", serde_json::json!(globs)), "") {
-            return false;
-        }
-        self.out.keys.push(pair("paths", Value::List(globs.into_iter().map(Value::Fixed).collect())));
-        self.note("the trigger's `FilePaths` are now `paths`: every push makes a run, which skips unchanged stages");
-        true
     }
 }

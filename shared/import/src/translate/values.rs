@@ -8,7 +8,8 @@ use towpath_core::yaml::{self, Node};
 
 use super::{Artifact, Namespace, Translator};
 use crate::model::{Action, Keys};
-use crate::step::{Piece, StepIx, Value};
+use crate::names::Unique;
+use crate::step::{Pairs, Piece, StepIx, Value, pair};
 use crate::unknown::{self, Part, quote};
 use crate::{names, template};
 
@@ -120,27 +121,41 @@ impl Translator<'_> {
         self.out.steps[first].wave < self.out.steps[second].wave
     }
 
-    /// Reads the pipeline's variables. A run takes no values, so each variable is replaced by its given value or its
-    /// default.
+    /// Makes an input of each of the pipeline's variables. A given value takes the place of the default.
     pub(super) fn variables(&mut self, keys: &mut Keys) {
-        let mut values = BTreeMap::new();
+        let (mut values, mut inputs, mut names) = (BTreeMap::new(), Pairs::new(), Unique::default());
         for mut variable in keys.list("Variables").iter().map(Keys::of) {
-            let name = variable.text("Name").unwrap_or_default();
-            let Some(value) = self.given(&format!("variables.{name}")).or(variable.text("DefaultValue")) else {
-                self.note(format!("variable {} has no default, and a run takes no values", quote(&name)));
-                continue;
-            };
-            let (shown, value_shown) = (quote(&name), quote(&value));
-            self.note(format!("variable {shown} is written out as {value_shown}: a run takes no values of its own"));
-            values.insert(name, constant(&value));
+            let old_name = variable.text("Name").unwrap_or_default();
+            let default = self.given(&format!("variables.{old_name}")).or(variable.text("DefaultValue"));
+            let (name, shown) = (names.take(&names::sanitize(&old_name, "variable"), '-'), quote(&old_name));
+            let mut input = vec![pair("type", Value::Bare("text"))];
+            match &default {
+                // A default takes no placeholder, so one stands wherever the variable is read.
+                Some(default) if !unknown::is_known(default) => {
+                    values.insert(old_name, constant(default));
+                    continue;
+                }
+                Some(default) => input.push(pair("default", Value::Fixed(default.clone()))),
+                None => self.note(format!(
+                    "variable {shown} has no default, so as before only a run that is started by hand can go on, with \
+                     --input {name}=VALUE; --parameter variables.{old_name}=VALUE gives it a default"
+                )),
+            }
+            if name != old_name {
+                self.note(format!("variable {shown} is now the input `{name}`"));
+            }
+            values.insert(old_name, Piece::Expression(format!("inputs.{name}")));
+            inputs.push((name, Value::Map(input)));
         }
+        self.out.keys.extend((!inputs.is_empty()).then(|| pair("inputs", Value::Map(inputs))));
         self.namespaces.insert("variables".to_owned(), Namespace::Values(values));
     }
 
     /// Returns the `input` item for an artifact. If there can be none, it records the problem on the step.
     pub(super) fn artifact(&mut self, step: StepIx, name: &str) -> Option<Value> {
         let why = match self.artifacts.get(name) {
-            Some(Artifact::Source) => return Some(Value::Bare("source")),
+            Some(Artifact::Source(None)) => return Some(Value::Bare("source")),
+            Some(Artifact::Source(Some(name))) => return Some(Value::Fixed(format!("source:{name}"))),
             Some(Artifact::Of(source, secondary)) if self.is_before(*source, step) => {
                 return Some(Value::Text(vec![Piece::Artifact(*source, secondary.clone())]));
             }

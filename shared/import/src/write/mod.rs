@@ -48,6 +48,10 @@ pub fn file(translation: &Translation, layout: &Layout) -> File {
     let reminder = "Remove this once the file is in its source. Until then, `check` only warns of files that it lacks.";
     writer.lines.comment(0, reminder);
     writer.lines.pair(0, "imported-from", &Yaml::Text(format!("CodePipeline {}", translation.origin)));
+    if !layout.triggers.is_empty() {
+        writer.lines.key(0, "triggers");
+        writer.pairs(2, &layout.triggers);
+    }
     writer.pairs(0, &translation.keys);
     if !layout.environments.is_empty() {
         writer.lines.blank();
