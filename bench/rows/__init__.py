@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bench.rows import accounts, contention, cost, functions, growth, overhead, source
+from bench.rows import accounts, contention, cost, functions, growth, overhead, source, triggers
 from bench.setting import Setting
 from bench.table import Row
 
@@ -11,6 +11,7 @@ ROWS: dict[str, Callable[[Setting], Row]] = {
     "overhead": overhead.measure,
     "growth": growth.measure,
     "source": source.measure,
+    "triggers": triggers.measure,
     "functions": functions.measure,
     "cost": cost.measure,
     "contention": contention.measure,

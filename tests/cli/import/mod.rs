@@ -1,6 +1,7 @@
 //! Tests `towpath import`, and the placeholders that it leaves.
 
 mod corpus;
+mod serving;
 
 use serde_json::{Value, json};
 use towpath_tests::support::{Project, state_of, step};

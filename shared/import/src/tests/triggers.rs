@@ -116,7 +116,8 @@ fn a_pull_request_gets_no_trigger_if_the_first_stage_deploys() {
 
 #[test]
 fn globs_match_the_names_that_they_matched() {
-    let cases: [(&[&str], &[&str], &[&str], &[&str]); 10] = [
+    type Names = &'static [&'static str];
+    let cases: [(Names, Names, Names, Names); 10] = [
         (&["v*"], &[], &["v", "v1.0"], &["v1/x", "xv"]),
         (&["*"], &["old"], &["a"], &["a/b", "old"]),
         (&["rel/**"], &["**-wip"], &["rel/a", "rel/a/b"], &["rel", "rel/a/b-wip"]),

@@ -15,7 +15,7 @@ use crate::model::{Action, Keys};
 use crate::names::{self, Unique};
 use crate::step::{Pairs, Step, StepIx, Value, pair};
 use crate::trigger::TriggerKind;
-use crate::unknown::{self, quote};
+use crate::unknown::quote;
 
 /// How many further sources a pipeline file may have.
 const MOST_SOURCES: usize = 10;
