@@ -48,7 +48,9 @@ def counting(target: int) -> Iterator[Proxy]:
                     content = reply.read()
                 except ConnectionError:
                     return self.send_error(502)
-            proxy.requests.append(Request(f"{self.command} {self.path}", began, time.time(), reply.status, len(content)))
+            proxy.requests.append(
+                Request(f"{self.command} {self.path}", began, time.time(), reply.status, len(content))
+            )
             self.send_response_only(reply.status)
             for name, value in reply.getheaders():
                 if name.lower() not in OWN_HEADERS:

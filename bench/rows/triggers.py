@@ -2,13 +2,14 @@
 
 import json
 import os
+import sqlite3
 import statistics
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
-from datetime import datetime
 from typing import Any
 
 from bench import gitea
@@ -47,7 +48,10 @@ class Side:
         source = ["--gitea", f"http://127.0.0.1:{self.outward.port}/{OWNER}/{self.name}", "--branch", "main"]
         options = ["--token-secret", "token", "--webhook-secret", "webhook", "--poll", poll, "--listen", "127.0.0.1:0"]
         how = {"cwd": project.source, "env": os.environ | project.env, "stdout": subprocess.PIPE}
-        with log.open("w") as errors, running(project.towpath, "serve", "--json", *source, *options, stderr=errors, **how) as it:
+        with (
+            log.open("w") as errors,
+            running(project.towpath, "serve", "--json", *source, *options, stderr=errors, **how) as it,
+        ):
             printed = ""
             while it.stdout and not printed.endswith("}\n") and (line := it.stdout.readline()):
                 printed += line
@@ -61,24 +65,34 @@ class Side:
 
     def settle(self, runs: int) -> None:
         """Waits until that many runs have succeeded, and their reports have gone out."""
-        done = lambda: sum(run["state"] == "succeeded" for run in self.runs(runs)) == runs  # noqa: E731
-        wait_for(f"{runs} runs of {self.name}", 60 + 5 * runs, done, pause=1 + runs / 50)
+
+        def have_succeeded() -> bool:
+            return [run["state"] for run in self.runs(runs)] == ["succeeded"] * runs
+
+        wait_for(f"{runs} runs of {self.name}", 60 + 5 * runs, have_succeeded, pause=1 + runs / 50)
         wait_for("the reports", 600, lambda: time.time() - self.outward.requests[-1].ended > 3)
         self.host.flush()
+
+    def creation(self, run: int) -> float:
+        """Returns the time at which the run appears in the store. Its own record has only whole seconds to show."""
+        with closing(sqlite3.connect(self.project.home / "state.db")) as database:
+            select = ("SELECT 1 FROM records WHERE partition = ? AND sort = 'head'", (f"run#bench#{run}",))
+            wait_for("the run of a push", 120, lambda: database.execute(*select).fetchall(), pause=0.002)
+            return time.time()
 
     def push(self) -> Sample:
         source, before = self.project.source, len(self.inward.requests)
         git(source, "commit", "--allow-empty", "--message=Change")
-        revision, began = git(source, "rev-parse", "HEAD"), time.time()
-        git(source, "push", "origin", "main")
-        wait_for("the webhook", 120, lambda: self.inward.requests[before:])
+        revision, run = git(source, "rev-parse", "HEAD"), self.runs(1)[0]["run"] + 1
+        began = time.time()
+        with ThreadPoolExecutor(1) as pool:
+            watching = pool.submit(self.creation, run)
+            git(source, "push", "origin", "main")
+            created = watching.result()
+        wait_for("the webhook", 10, lambda: self.inward.requests[before:])
         webhook = self.inward.requests[before]
-        if webhook.status >= 300:
-            raise UnmeasuredError(f"`towpath serve` answered the webhook with {webhook.status}")
-        # The run says when it was created, so looking for it can wait, and takes no processor from it.
-        time.sleep(2)
-        wait_for("the run of a push", 120, lambda: self.runs(1)[0]["revision"] == revision, pause=1)
-        created = datetime.fromisoformat(self.runs(1)[0]["created_at"]).timestamp()
+        if webhook.status >= 300 or webhook.began > created or self.runs(1)[0]["revision"] != revision:
+            raise UnmeasuredError(f"the push's webhook, answered with {webhook.status}, did not start run {run}")
         self.settle(1)
         self.after_webhook.append(Sample(created - webhook.began))
         return Sample(created - began)

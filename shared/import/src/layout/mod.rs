@@ -9,6 +9,8 @@ mod blocks;
 mod merge;
 mod triggers;
 
+use std::collections::BTreeMap;
+
 use towpath_core::kinds;
 
 use self::blocks::{Block, Lane};
@@ -25,6 +27,8 @@ pub struct Layout {
     pub stages: Vec<Stage>,
     /// The locations of each step, as stage, lane within the stage, and position. An approval may have several.
     pub locations: Vec<Vec<(usize, usize, usize)>>,
+    /// The index of each stage that has a copy for pull requests, with that of the copy.
+    pub copies: BTreeMap<usize, usize>,
     pub notes: Vec<(StepIx, String)>,
     environment_names: Unique,
     stage_names: Unique,
@@ -37,6 +41,7 @@ pub struct Environment {
     pub vars: Pairs,
 }
 
+#[derive(Clone)]
 pub struct Stage {
     pub name: String,
     pub needs: Vec<usize>,
@@ -45,6 +50,7 @@ pub struct Stage {
     pub steps: Vec<Placed>,
 }
 
+#[derive(Clone)]
 pub struct Placed {
     pub step: Step,
     /// The translated steps that this one stands for, one in each lane.

@@ -17,9 +17,13 @@ impl Layout {
     pub(super) fn add_triggers(&mut self, triggers: &Triggers) {
         let (reviews, releases): (Vec<&Trigger>, Vec<&Trigger>) =
             triggers.others.iter().partition(|trigger| trigger.kind == TriggerKind::PullRequest);
-        let reviewed = if reviews.is_empty() { Vec::new() } else { self.stages_for_pull_requests() };
+        let mut reviewed = if reviews.is_empty() { Vec::new() } else { self.stages_for_pull_requests() };
         let is_used = |trigger: &&Trigger| trigger.kind != TriggerKind::PullRequest || reviewed.contains(&true);
         self.triggers = triggers.others.iter().filter(is_used).map(Trigger::entry).collect();
+        if triggers.are_all(TriggerKind::PullRequest) && reviewed.contains(&false) {
+            self.copy_for_pull_requests(&reviewed);
+            reviewed = (0..self.stages.len()).map(|index| index >= reviewed.len()).collect();
+        }
         for (index, stage) in self.stages.iter_mut().enumerate() {
             let own = releases.iter().chain(reviews.iter().filter(|_| reviewed[index])).map(|it| it.name.as_str());
             let names: Vec<&str> = triggers.on_push.then_some("push").into_iter().chain(own).collect();
@@ -27,6 +31,22 @@ impl Layout {
                 let names = names.into_iter().map(|name| Value::Fixed(name.to_owned()));
                 stage.keys.insert(0, pair("triggers", Value::List(names.collect())));
             }
+        }
+    }
+
+    /// Appends copies of the stages that pull requests run. The pipeline has no other trigger, so its deployments are
+    /// left to `start --only`, and they can take what they need only from stages that have no trigger either.
+    fn copy_for_pull_requests(&mut self, reviewed: &[bool]) {
+        let names = Vec::from_iter(self.stages.iter().map(|stage| format!("--only {}", stage.name))).join(" ");
+        let note =
+            format!("only pull requests started the old pipeline, so it now deploys only by `towpath start {names}`");
+        self.notes.push((self.stages[0].steps[0].members[0], note));
+        for index in (0..reviewed.len()).filter(|&index| reviewed[index]) {
+            let mut copy = self.stages[index].clone();
+            copy.name = self.stage_names.take(&format!("review-{}", copy.name), '-');
+            copy.needs = copy.needs.iter().map(|need| self.copies[need]).collect();
+            self.copies.insert(index, self.stages.len());
+            self.stages.push(copy);
         }
     }
 
@@ -69,11 +89,20 @@ fn why_not(stage: &Stage) -> Option<&'static str> {
         Some("has an approval, a window or a rollback")
     } else if !stage.each.is_empty() {
         Some("has an account, a region or a role of its own")
+    } else if steps().any(reads_secret) {
+        Some("reads a secret or a parameter")
     } else if names_deployment(&stage.name) || steps().any(seems_to_deploy) {
         Some("seems by its names or commands to deploy")
     } else {
         None
     }
+}
+
+fn reads_secret(step: &Step) -> bool {
+    step.keys.iter().any(|(key, value)| match value {
+        Value::Map(variables) if key == "env" => variables.iter().any(|(_, value)| matches!(value, Value::Map(_))),
+        _ => false,
+    })
 }
 
 fn seems_to_deploy(step: &Step) -> bool {

@@ -82,21 +82,27 @@ fn a_pipeline_that_only_closed_pull_requests_started_asks_before_it_releases_a_p
 #[test]
 fn a_pull_request_gets_no_stage_that_deploys_and_none_after_it() {
     let site = json!({"inputArtifacts": named(&["Site"])});
+    let secret = json!([{"name": "KEY", "value": "key", "type": "SECRETS_MANAGER"}]).to_string();
     let deployments = [
-        stage("Then", [action("Put", "S3", json!({"BucketName": "b", "Extract": "true"}), site)]),
+        stage("Then", [action("Put", "S3", json!({"BucketName": "b", "Extract": "true"}), site.clone())]),
         stage("Then", [action("Ask", "Manual", json!({}), json!({}))]),
         stage("Then", [action("Beans", "ElasticBeanstalk", json!({}), json!({}))]),
         stage("Then", [action("Go", "Commands", json!({}), json!({"commands": ["npx cdk deploy"]}))]),
         stage("Then", [action("Go", "CodeBuild", json!({"ProjectName": "shopDeployProject"}), json!({}))]),
         stage("Then", [build("Go", json!({"roleArn": "arn:aws:iam::333333333333:role/Builder"}))]),
+        stage(
+            "Then",
+            [action("Go", "CodeBuild", json!({"ProjectName": "go", "EnvironmentVariables": secret}), json!({}))],
+        ),
         stage("ToProd", [build("Go", json!({}))]),
     ];
     for deployment in deployments {
         for push in [json!([{"branches": {"includes": ["trunk"]}}]), json!([])] {
-            let [before, after] = ["Test", "Smoke"].map(|name| stage(name, [build("Try", json!({}))]));
+            let [before, after] = ["Test", "Smoke"].map(|name| stage(name, [build("Try", site.clone())]));
             let git = json!({"push": push, "pullRequest": [{"events": ["OPEN", "UPDATED"]}]});
             let outcome = with_trigger([one_build(), before, deployment.clone(), after], git);
-            assert_eq!(outcome.stages_of("review"), ["Build", "Test"]);
+            let expected = if push == json!([]) { ["review-Build", "review-Test"] } else { ["Build", "Test"] };
+            assert_eq!(outcome.stages_of("review"), expected);
             assert_eq!(outcome.stages_of("push").len(), if push == json!([]) { 0 } else { 4 });
             assert!(outcome.imported.placeholders.iter().all(|it| it.steps == ["Then.Beans"]));
             outcome.assert_notes("pull requests no longer run this stage");

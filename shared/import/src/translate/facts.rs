@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use towpath_core::registration::PRIMARY_SOURCE;
 use towpath_core::source::{Settings, facts};
 
 use super::{Namespace, Translator};
@@ -9,9 +10,6 @@ use crate::model::Action;
 use crate::step::Piece;
 use crate::trigger::TriggerKind;
 use crate::unknown;
-
-/// The name of the registered source in an expression.
-pub(super) const REGISTERED: &str = "source";
 
 impl Translator<'_> {
     /// Fills the namespace of a source action. `name` is the source's name in the new file.
@@ -21,11 +19,11 @@ impl Translator<'_> {
         let fact = |key: &str| expression(&format!("sources.{name}.{key}"));
         // Text that never changes is written out, so that a role's grants can name it.
         let fixed = |text: &str, key| if unknown::is_known(text) { Piece::Text(text.to_owned()) } else { fact(key) };
-        let revision = if name == REGISTERED { expression("revision") } else { fact(facts::REVISION) };
+        let revision = if name == PRIMARY_SOURCE { expression("revision") } else { fact(facts::REVISION) };
         let (location, triggers) = (settings.location.as_str(), &self.out.triggers);
         let mut values = match (&settings.branch, location.strip_prefix("s3://").and_then(|it| it.split_once('/'))) {
             (Some(branch), _) => {
-                let has_branches = name == REGISTERED && triggers.has(TriggerKind::Branch);
+                let has_branches = name == PRIMARY_SOURCE && triggers.has(TriggerKind::Branch);
                 let short_name = match location.rsplit_once('/') {
                     Some((_, short_name)) => super::values::constant(short_name),
                     None => fixed(location, facts::REPOSITORY),
@@ -56,10 +54,10 @@ impl Translator<'_> {
             ],
         };
         // These had a value only in the executions of one kind of trigger.
-        if name == REGISTERED && triggers.are_all(TriggerKind::Tag) {
+        if name == PRIMARY_SOURCE && triggers.are_all(TriggerKind::Tag) {
             values.push(("TagName", expression("ref")));
         }
-        if name == REGISTERED && triggers.are_all(TriggerKind::PullRequest) {
+        if name == PRIMARY_SOURCE && triggers.are_all(TriggerKind::PullRequest) {
             values.push(("PullRequestId", expression("pull-request.number")));
         }
         let values: BTreeMap<_, _> = values.into_iter().map(|(key, piece)| (key.to_owned(), piece)).collect();

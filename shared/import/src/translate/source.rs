@@ -1,12 +1,12 @@
 //! Translates source actions. One becomes the registration, and the others become the file's `sources`.
 
 use towpath_core::diagnostic::Diagnostic;
-use towpath_core::kinds;
+use towpath_core::registration::PRIMARY_SOURCE;
 use towpath_core::source::{ECR, PROVIDERS, Provider, Settings, SourceAction, alternatives};
 use towpath_core::yaml::Node;
+use towpath_core::{kinds, limits};
 
 use super::builds::secret_id;
-use super::facts::REGISTERED;
 use super::values::dynamic_reference;
 use super::{Artifact, Done, Translator, setting};
 use crate::find::Starter;
@@ -14,11 +14,8 @@ use crate::is_accepted;
 use crate::model::{Action, Keys};
 use crate::names::{self, Unique};
 use crate::step::{Pairs, Step, StepIx, Value, pair};
-use crate::trigger::TriggerKind;
+use crate::trigger::{Trigger, TriggerKind};
 use crate::unknown::quote;
-
-/// How many further sources a pipeline file may have.
-const MOST_SOURCES: usize = 10;
 
 /// The provider that replaces a source action, and where that action keeps its settings.
 type Replacement = (&'static Provider, &'static SourceAction);
@@ -69,7 +66,7 @@ impl Translator<'_> {
             sources.iter().take(1).for_each(|(step, _)| self.schedules(*step));
         }
         let (mut further, mut names) = (Pairs::new(), Unique::default());
-        names.take(REGISTERED, '-');
+        names.take(PRIMARY_SOURCE, '-');
         for (step, mut source) in sources {
             let name = names.take(&names::sanitize(&source.name, "more"), '-');
             let entry = self.further(step, &mut source, &name, further.len())?;
@@ -108,7 +105,7 @@ impl Translator<'_> {
         }
         self.other_settings(step, source);
         self.artifacts.extend(source.outputs.iter().map(|(name, _)| (name.clone(), Artifact::Source(None))));
-        self.source_variables(source, REGISTERED, &settings);
+        self.source_variables(source, PRIMARY_SOURCE, &settings);
         self.hold_if_unsettled(step);
         Ok(())
     }
@@ -132,7 +129,7 @@ impl Translator<'_> {
         let why = match &settings {
             None => Some("towpath follows no such source"),
             Some(_) if !self.step(step).problems.is_empty() => None,
-            Some(_) if count == MOST_SOURCES => Some("the file has as many `sources` as it may"),
+            Some(_) if count == limits::SOURCES => Some("the file has as many `sources` as it may"),
             Some(_) => {
                 (!is_accepted(&format!("sources: {entry}"), "")).then_some("`sources` would refuse its location")
             }
@@ -198,7 +195,8 @@ impl Translator<'_> {
                  every push now starts a run; an approval first would hold it",
             );
         }
-        if let Some(first) = self.out.triggers.others.first().filter(|_| !self.out.triggers.on_push) {
+        let releases = |trigger: &&Trigger| trigger.kind != TriggerKind::PullRequest;
+        if let Some(first) = self.out.triggers.others.iter().find(releases).filter(|_| !self.out.triggers.on_push) {
             let by_hand = format!("`towpath start` needs a trigger's name, as in --trigger {}", first.name);
             self.note(format!("a push to the registered branch releases nothing, as before, so {by_hand}"));
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use towpath_core::definition::is_name;
 use towpath_core::kinds;
+use towpath_core::plan::InputType;
 use towpath_core::yaml::{self, Node};
 
 use super::{Artifact, Namespace, Translator};
@@ -130,8 +131,8 @@ impl Translator<'_> {
             let (name, shown) = (names.take(&names::sanitize(&old_name, "variable"), '-'), quote(&old_name));
             let mut input = vec![pair("type", Value::Bare("text"))];
             match &default {
-                // A default takes no placeholder, so one stands wherever the variable is read.
-                Some(default) if !unknown::is_known(default) => {
+                // Such a value cannot be a default, so it stands wherever the variable is read.
+                Some(default) if !unknown::is_known(default) || InputType::Text.accept(default).is_err() => {
                     values.insert(old_name, constant(default));
                     continue;
                 }

@@ -166,9 +166,13 @@ impl Writer<'_> {
     }
 
     /// Returns the id by which to refer to a step. Within the same stage the id omits the environment, and so means
-    /// each lane's own step.
+    /// each lane's own step. The copy of a stage refers to the other copies.
     fn id(&self, step: StepIx) -> String {
+        let copies = &self.layout.copies;
         match self.layout.locations[step].first() {
+            Some(&(stage, lane, position)) if copies.values().any(|&copy| copy == self.stage) => {
+                self.layout.id(&(copies[&stage], lane, position))
+            }
             Some(&(stage, _, position)) if stage == self.stage => self.layout.id(&(stage, usize::MAX, position)),
             home => home.map(|home| self.layout.id(home)).unwrap_or_default(),
         }

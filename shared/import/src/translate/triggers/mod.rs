@@ -3,6 +3,7 @@
 mod cron;
 mod globs;
 
+use towpath_core::limits::TRIGGERS;
 use towpath_core::yaml::Node;
 
 use super::{Translator, setting};
@@ -12,9 +13,6 @@ use crate::model::Keys;
 use crate::step::{StepIx, Value, pair};
 use crate::trigger::{Trigger, TriggerKind};
 use crate::unknown::{self, quote};
-
-/// How many triggers a pipeline file may have.
-const MOST_TRIGGERS: usize = 12;
 
 /// One filter of a trigger. A filter of tags is separate from one of branches.
 #[derive(Clone, PartialEq)]
@@ -157,11 +155,11 @@ impl Translator<'_> {
     }
 
     fn add_trigger(&mut self, step: StepIx, kind: TriggerKind, patterns: Vec<String>, more: Vec<(String, Value)>) {
-        if self.out.triggers.others.len() < MOST_TRIGGERS {
+        if self.out.triggers.others.len() < TRIGGERS {
             return self.out.triggers.add(kind, patterns, more);
         }
         let (key, shown) = (kind.key(), quote(&patterns.join(", ")));
-        let problem = format!("the `{key}` trigger {shown} would pass the limit of {MOST_TRIGGERS}; join some by hand");
+        let problem = format!("the `{key}` trigger {shown} would pass the limit of {TRIGGERS}; join some by hand");
         self.step(step).problems.push(problem);
     }
 
