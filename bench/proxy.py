@@ -47,7 +47,8 @@ def counting(target: int) -> Iterator[Proxy]:
                     reply = connection.getresponse()
                     content = reply.read()
                 except ConnectionError:
-                    return self.send_error(502)
+                    self.send_error(502)
+                    return
             proxy.requests.append(
                 Request(f"{self.command} {self.path}", began, time.time(), reply.status, len(content))
             )
