@@ -1,7 +1,8 @@
 //! Serves imported pipelines whose only trigger is a tag or a pull request.
 
+use rusqlite::Connection;
 use serde_json::{Value, json};
-use towpath_tests::support::{Project, Running};
+use towpath_tests::support::{Project, Running, wait_until};
 
 use super::action;
 
@@ -31,6 +32,9 @@ fn released(project: &Project, run: u64) -> Value {
 #[test]
 fn an_imported_tag_or_pull_request_runs_once_and_a_plain_commit_runs_nothing() {
     let (project, _server) = serve(json!({"push": [{"tags": {"includes": ["v*"], "excludes": ["*-rc"]}}]}));
+    // The tags that the first poll finds start nothing.
+    let state = Connection::open(project.path(".towpath/state.db")).unwrap();
+    wait_until("the first poll", || state.query_row("SELECT 1 FROM records WHERE sort = 'refs'", [], |_| Ok(())).is_ok());
     for (run, tag) in [(1, "v1"), (2, "v2")] {
         project.commit("Change something");
         project.git(&["tag", &format!("{tag}-rc")]);
@@ -43,7 +47,7 @@ fn an_imported_tag_or_pull_request_runs_once_and_a_plain_commit_runs_nothing() {
     for run in [1, 2] {
         project.commit("Change something");
         let head = project.git(&["commit-tree", "HEAD^{tree}", "-p", "HEAD", "-m", "Propose something"]);
-        project.git(&["update-ref", &format!("refs/pull/{run}/head"), head.trim()]);
-        assert_eq!(released(&project, run), head.trim());
+        project.git(&["update-ref", &format!("refs/pull/{run}/head"), &head]);
+        assert_eq!(released(&project, run), head);
     }
 }
