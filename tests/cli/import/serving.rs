@@ -34,7 +34,9 @@ fn an_imported_tag_or_pull_request_runs_once_and_a_plain_commit_runs_nothing() {
     let (project, _server) = serve(json!({"push": [{"tags": {"includes": ["v*"], "excludes": ["*-rc"]}}]}));
     // The tags that the first poll finds start nothing.
     let state = Connection::open(project.path(".towpath/state.db")).unwrap();
-    wait_until("the first poll", || state.query_row("SELECT 1 FROM records WHERE sort = 'refs'", [], |_| Ok(())).is_ok());
+    wait_until("the first poll", || {
+        state.query_row("SELECT 1 FROM records WHERE sort = 'refs'", [], |_| Ok(())).is_ok()
+    });
     for (run, tag) in [(1, "v1"), (2, "v2")] {
         project.commit("Change something");
         project.git(&["tag", &format!("{tag}-rc")]);

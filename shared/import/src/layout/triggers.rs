@@ -37,9 +37,10 @@ impl Layout {
     /// Appends copies of the stages that pull requests run. The pipeline has no other trigger, so its deployments are
     /// left to `start --only`, and they can take what they need only from stages that have no trigger either.
     fn copy_for_pull_requests(&mut self, reviewed: &[bool]) {
-        let names = Vec::from_iter(self.stages.iter().map(|stage| format!("--only {}", stage.name))).join(" ");
-        let note =
-            format!("only pull requests started the old pipeline, so it now deploys only by `towpath start {names}`");
+        let names = Vec::from_iter(self.stages.iter().map(|stage| stage.name.as_str())).join(",");
+        let note = format!(
+            "only pull requests started the old pipeline, so it now deploys only by `towpath start --only {names}`"
+        );
         self.notes.push((self.stages[0].steps[0].members[0], note));
         for index in (0..reviewed.len()).filter(|&index| reviewed[index]) {
             let mut copy = self.stages[index].clone();

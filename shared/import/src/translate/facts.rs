@@ -58,7 +58,10 @@ impl Translator<'_> {
             values.push(("TagName", expression("ref")));
         }
         if name == PRIMARY_SOURCE && triggers.are_all(TriggerKind::PullRequest) {
-            values.extend([("PullRequestId", expression("pull-request.number")), ("SourceBranchName", expression("ref"))]);
+            values.extend([
+                ("PullRequestId", expression("pull-request.number")),
+                ("SourceBranchName", expression("ref")),
+            ]);
         }
         let values: BTreeMap<_, _> = values.into_iter().map(|(key, piece)| (key.to_owned(), piece)).collect();
         self.namespaces.insert(namespace, Namespace::Values(values));
