@@ -49,6 +49,10 @@ impl Value {
         if items.len() == 1 { items.remove(0) } else { Value::List(items) }
     }
 
+    pub fn pairs(&self) -> Option<&Pairs> {
+        if let Value::Map(pairs) = self { Some(pairs) } else { None }
+    }
+
     pub fn pieces(&self) -> Vec<&Piece> {
         match self {
             Value::Text(pieces) => pieces.iter().collect(),

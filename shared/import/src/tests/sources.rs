@@ -96,3 +96,12 @@ fn variables_become_inputs_with_their_defaults() {
     assert_eq!(outcome.imported.placeholders, []);
     outcome.assert_notes("--input who-home=VALUE");
 }
+
+#[test]
+fn a_step_whose_target_is_a_variable_may_still_reach_the_default() {
+    let put = action("Put", "S3", json!({"BucketName": "#{variables.site}", "Extract": "true"}), json!({}));
+    let old = reply([stage("S", [put])], json!({"variables": [{"name": "site", "defaultValue": "shop-site"}]}));
+    let outcome = of_text(&old, &Options::default());
+    assert_eq!(outcome.step("S.Put").resources, ["shop-site"]);
+    outcome.assert_notes("`resources` must list");
+}

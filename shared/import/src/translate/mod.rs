@@ -7,6 +7,7 @@ mod actions;
 mod builds;
 mod conditions;
 mod facts;
+mod inputs;
 mod source;
 mod stacks;
 mod targets;
@@ -89,6 +90,8 @@ struct Translator<'a> {
     is_parallel_mode: bool,
     artifacts: BTreeMap<String, Artifact>,
     namespaces: BTreeMap<String, Namespace>,
+    /// The default of each input, by the expression that reads it.
+    input_defaults: BTreeMap<String, Option<String>>,
     /// The change sets that have been created and not yet executed.
     change_sets: Vec<(StepIx, Action)>,
     used_parameters: BTreeSet<String>,
@@ -108,6 +111,7 @@ pub fn pipeline(found: &FoundPipeline, pipeline: &Pipeline, options: &Options) -
         is_parallel_mode: false,
         artifacts: BTreeMap::new(),
         namespaces: BTreeMap::new(),
+        input_defaults: BTreeMap::new(),
         change_sets: Vec::new(),
         used_parameters: found.used_parameters.clone(),
     };
@@ -128,6 +132,7 @@ pub fn pipeline(found: &FoundPipeline, pipeline: &Pipeline, options: &Options) -
     translator.sources(&mut keys)?;
     for (step, mut action) in std::mem::take(&mut translator.queue) {
         translator.action(step, &mut action)?;
+        translator.grant_defaults(step);
     }
     translator.unexecuted_change_sets();
     translator.stages_without_work();

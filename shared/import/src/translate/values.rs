@@ -1,16 +1,12 @@
 //! Translates what an action reads: the variables in its settings, and its input artifacts.
 
-use std::collections::BTreeMap;
-
 use towpath_core::definition::is_name;
 use towpath_core::kinds;
-use towpath_core::plan::InputType;
 use towpath_core::yaml::{self, Node};
 
 use super::{Artifact, Namespace, Translator};
-use crate::model::{Action, Keys};
-use crate::names::Unique;
-use crate::step::{Pairs, Piece, StepIx, Value, pair};
+use crate::model::Action;
+use crate::step::{Piece, StepIx, Value};
 use crate::unknown::{self, Part, quote};
 use crate::{names, template};
 
@@ -93,7 +89,7 @@ impl Translator<'_> {
         text + rest
     }
 
-    fn given(&mut self, name: &str) -> Option<String> {
+    pub(super) fn given(&mut self, name: &str) -> Option<String> {
         self.used_parameters.insert(name.to_owned());
         self.options.parameters.get(name).map(|value| unknown::strip_markers(value))
     }
@@ -120,36 +116,6 @@ impl Translator<'_> {
 
     fn is_before(&self, first: StepIx, second: StepIx) -> bool {
         self.out.steps[first].wave < self.out.steps[second].wave
-    }
-
-    /// Makes an input of each of the pipeline's variables. A given value takes the place of the default.
-    pub(super) fn variables(&mut self, keys: &mut Keys) {
-        let (mut values, mut inputs, mut names) = (BTreeMap::new(), Pairs::new(), Unique::default());
-        for mut variable in keys.list("Variables").iter().map(Keys::of) {
-            let old_name = variable.text("Name").unwrap_or_default();
-            let default = self.given(&format!("variables.{old_name}")).or(variable.text("DefaultValue"));
-            let (name, shown) = (names.take(&names::sanitize(&old_name, "variable"), '-'), quote(&old_name));
-            let mut input = vec![pair("type", Value::Bare("text"))];
-            match &default {
-                // Such a value cannot be a default, so it stands wherever the variable is read.
-                Some(default) if !unknown::is_known(default) || InputType::Text.accept(default).is_err() => {
-                    values.insert(old_name, constant(default));
-                    continue;
-                }
-                Some(default) => input.push(pair("default", Value::Fixed(default.clone()))),
-                None => self.note(format!(
-                    "variable {shown} has no default, so as before only a run that is started by hand can go on, with \
-                     --input {name}=VALUE; --parameter variables.{old_name}=VALUE gives it a default"
-                )),
-            }
-            if name != old_name {
-                self.note(format!("variable {shown} is now the input `{name}`"));
-            }
-            values.insert(old_name, Piece::Expression(format!("inputs.{name}")));
-            inputs.push((name, Value::Map(input)));
-        }
-        self.out.keys.extend((!inputs.is_empty()).then(|| pair("inputs", Value::Map(inputs))));
-        self.namespaces.insert("variables".to_owned(), Namespace::Values(values));
     }
 
     /// Returns the `input` item for an artifact. If there can be none, it records the problem on the step.

@@ -17,7 +17,7 @@ use crate::translate::Translation;
 use crate::unknown;
 
 /// The order in which a step's keys are written. The kind's key comes last.
-const KEY_ORDER: [&str; 5] = ["input", "env", "timeout", "retries", "artifacts"];
+const KEY_ORDER: [&str; 6] = ["input", "env", "timeout", "retries", "artifacts", "resources"];
 
 pub struct File {
     pub text: String,
