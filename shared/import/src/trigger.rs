@@ -65,6 +65,6 @@ impl Triggers {
 
     /// Returns whether every run comes from a trigger of this kind.
     pub fn are_all(&self, kind: TriggerKind) -> bool {
-        !self.on_push && self.others.iter().all(|other| other.kind == kind)
+        !self.on_push && self.has(kind) && self.others.iter().all(|other| other.kind == kind)
     }
 }

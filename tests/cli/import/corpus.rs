@@ -6,7 +6,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde_json::Value;
-use towpath_core::definition;
+use towpath_core::definition::{self, Definition};
 use towpath_core::plan::{Plan, StepIx};
 use towpath_core::yaml::{self, Node};
 use towpath_tests::repository_root;
@@ -123,8 +123,10 @@ fn import(case: &Case, options: &[String]) -> (Value, Plan) {
     let file = report["file"].as_str().unwrap();
     project.write("towpath.yml", file);
     project.towpath(&["check"]).exits(0);
-    let plan = definition::parse(file.as_bytes()).unwrap().0.plan;
-    (report, plan)
+    // A pipeline that only tags started has its stages in the plan of that trigger.
+    let Definition { plan, trigger_plans, manual_plan, .. } = definition::parse(file.as_bytes()).unwrap().0;
+    let plans = [plan].into_iter().chain(trigger_plans.into_values()).chain(manual_plan);
+    (report, plans.max_by_key(|plan| plan.steps.len()).unwrap())
 }
 
 /// Imports a case, with a made-up value for each parameter that the importer asks for.

@@ -20,6 +20,11 @@ impl Layout {
         let mut reviewed = if reviews.is_empty() { Vec::new() } else { self.stages_for_pull_requests() };
         let is_used = |trigger: &&Trigger| trigger.kind != TriggerKind::PullRequest || reviewed.contains(&true);
         self.triggers = triggers.others.iter().filter(is_used).map(Trigger::entry).collect();
+        if !triggers.on_push && releases.is_empty() && (reviews.is_empty() || reviewed.contains(&false)) {
+            let names = Vec::from_iter(self.stages.iter().map(|stage| stage.name.as_str())).join(",");
+            let note = format!("no trigger runs the whole pipeline; `towpath start --only {names}` does");
+            self.notes.extend(self.stages.first().map(|stage| (stage.steps[0].members[0], note)));
+        }
         if triggers.are_all(TriggerKind::PullRequest) && reviewed.contains(&false) {
             self.copy_for_pull_requests(&reviewed);
             reviewed = (0..self.stages.len()).map(|index| index >= reviewed.len()).collect();
@@ -37,11 +42,6 @@ impl Layout {
     /// Appends copies of the stages that pull requests run. The pipeline has no other trigger, so its deployments are
     /// left to `start --only`, and they can take what they need only from stages that have no trigger either.
     fn copy_for_pull_requests(&mut self, reviewed: &[bool]) {
-        let names = Vec::from_iter(self.stages.iter().map(|stage| stage.name.as_str())).join(",");
-        let note = format!(
-            "only pull requests started the old pipeline, so it now deploys only by `towpath start --only {names}`"
-        );
-        self.notes.push((self.stages[0].steps[0].members[0], note));
         for index in (0..reviewed.len()).filter(|&index| reviewed[index]) {
             let mut copy = self.stages[index].clone();
             copy.name = self.stage_names.take(&format!("review-{}", copy.name), '-');

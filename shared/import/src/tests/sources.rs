@@ -60,6 +60,8 @@ fn a_further_source_is_followed_and_tells_steps_what_it_told_actions() {
             assert_eq!((outcome.order(), &outcome.imported.placeholders), (vec!["S.Say".to_owned()], &vec![]));
             assert_eq!(outcome.definition.triggering.sources["Checkout2"].to_string(), shown);
             assert_eq!(outcome.input("S.Say"), ["source:Checkout2"]);
+            let is_listed = outcome.imported.register.contains(&"https://github.com/acme/config".to_owned());
+            assert_eq!(is_listed, shown.starts_with("GitHub"));
             assert!(outcome.imported.file.contains(&format!("${{{{ sources.Checkout2.{new} }}}}")), "{old}");
         }
     }
@@ -90,11 +92,15 @@ fn variables_become_inputs_with_their_defaults() {
     let echo = json!({"commands": ["echo #{variables.colour} #{variables.who@home}"]});
     let old = reply([stage("S", [action("Say", "Commands", json!({}), echo)])], json!({"variables": variables}));
     let outcome = of_text(&old, &options(&[("variables.size", "2")]));
-    let defaults = Vec::from_iter(outcome.plan.inputs.iter().map(|(name, input)| (&**name, input.default.as_deref())));
+    let by_hand = outcome.definition.manual_plan.as_ref().unwrap();
+    assert_eq!((outcome.plan.stages.len(), by_hand.stages.len()), (0, 1));
+    let defaults = Vec::from_iter(by_hand.inputs.iter().map(|(name, input)| (&**name, input.default.as_deref())));
     assert_eq!(defaults, [("colour", Some("it's: ${{ blue }}")), ("size", Some("2")), ("who-home", None)]);
     assert!(["${{ inputs.colour }}", "${{ inputs.who-home }}"].iter().all(|it| outcome.imported.file.contains(it)));
     assert_eq!(outcome.imported.placeholders, []);
     outcome.assert_notes("--input who-home=VALUE");
+    outcome.assert_notes("`towpath start --only S`");
+    assert_eq!(of_text(&old, &options(&[("variables.who@home", "me")])).order(), ["S.Say"]);
 }
 
 #[test]

@@ -28,7 +28,8 @@ const GRANTED: [&str; 12] = [
 ];
 
 impl Translator<'_> {
-    /// Makes an input of each of the pipeline's variables. A given value takes the place of the default.
+    /// Makes an input of each of the pipeline's variables. A given value takes the place of the default. A variable
+    /// without a default made every automatic execution fail, so it leaves the pipeline without triggers.
     pub(super) fn variables(&mut self, keys: &mut Keys) {
         let (mut values, mut inputs, mut names) = (BTreeMap::new(), Pairs::new(), Unique::default());
         for mut variable in keys.list("Variables").iter().map(Keys::of) {
@@ -43,10 +44,14 @@ impl Translator<'_> {
                     continue;
                 }
                 Some(default) => input.push(pair("default", Value::Fixed(default.clone()))),
-                None => self.note(format!(
-                    "variable {shown} has no default, so as before only a run that is started by hand can go on, with \
-                     --input {name}=VALUE; --parameter variables.{old_name}=VALUE gives it a default"
-                )),
+                None => {
+                    self.out.triggers.on_push = false;
+                    self.note(format!(
+                        "variable {shown} has no default, so as before only a run that is started by hand can succeed, \
+                         with --input {name}=VALUE, and the file has no trigger; to keep the triggers, import again \
+                         with --parameter variables.{old_name}=VALUE"
+                    ));
+                }
             }
             if name != old_name {
                 self.note(format!("variable {shown} is now the input `{name}`"));

@@ -2,7 +2,7 @@
 
 use towpath_core::diagnostic::Diagnostic;
 use towpath_core::registration::PRIMARY_SOURCE;
-use towpath_core::source::{ECR, PROVIDERS, Provider, Settings, SourceAction, alternatives};
+use towpath_core::source::{ECR, GITHUB, PROVIDERS, Provider, Settings, SourceAction, alternatives};
 use towpath_core::yaml::Node;
 use towpath_core::{kinds, limits};
 
@@ -63,7 +63,9 @@ impl Translator<'_> {
             self.out.register = vec![format!("--{}", first.id), format!("<{}>", first.value_name)];
             let providers = alternatives(|provider| provider.has_files.then(|| provider.name.to_owned()));
             self.note(format!("towpath follows {providers}; register the one that will hold the file"));
-            sources.iter().take(1).for_each(|(step, _)| self.schedules(*step));
+            if let Some((step, _)) = sources.first().filter(|_| self.out.triggers.on_push) {
+                self.schedules(*step);
+            }
         }
         let (mut further, mut names) = (Pairs::new(), Unique::default());
         names.take(PRIMARY_SOURCE, '-');
@@ -86,11 +88,15 @@ impl Translator<'_> {
 
     fn registered(&mut self, step: StepIx, source: &mut Action, replacement: Replacement, triggers: &[Node]) -> Done {
         let mut settings = read_settings(source, replacement)?;
-        let has_filters = settings.branch.as_mut().is_some_and(|branch| self.filters(step, triggers, branch));
-        self.schedules(step);
+        // The variables have been read by now, and may have ruled out every trigger.
+        if self.out.triggers.on_push {
+            let has_filters = settings.branch.as_mut().is_some_and(|branch| self.filters(step, triggers, branch));
+            self.schedules(step);
+            self.pushes(step, source, has_filters, !triggers.is_empty());
+        }
+        source.configuration.take(watch_key(source));
         self.out.register = vec![format!("--{}", settings.provider.id), settings.location.clone()];
         self.out.register.extend(settings.branch.iter().flat_map(|branch| ["--branch".to_owned(), branch.clone()]));
-        self.pushes(step, source, has_filters, !triggers.is_empty());
         let token = source.configuration.text("OAuthToken").and_then(|token| secret_id(dynamic_reference(&token)?));
         match token.filter(|id| id.starts_with("arn:") || !id.contains(':')) {
             Some(id) => self.out.register.extend(["--token-secret".to_owned(), id]),
@@ -149,6 +155,15 @@ impl Translator<'_> {
             self.note(format!("`{key}` of {} was false, but each change to it now starts a run", quote(&source.name)));
         }
         source.configuration.take("OAuthToken");
+        // The registered source's token goes only to the repositories that the registration lists.
+        if settings.provider.id == GITHUB.id && self.out.register.first() == Some(&format!("--{}", GITHUB.id)) {
+            self.out.register.extend(["--repository".to_owned(), format!("https://github.com/{}", settings.location)]);
+        } else if settings.provider.has_secrets {
+            self.note(format!(
+                "{} must be public: only the registered source's host gets a token",
+                quote(&source.name)
+            ));
+        }
         self.other_settings(step, source);
         let artifact = Artifact::Source(Some(name.to_owned()));
         self.artifacts.extend(source.outputs.iter().map(|(own, _)| (own.clone(), artifact.clone())));
