@@ -8,6 +8,7 @@ mod blocked;
 mod crashes;
 mod doctor;
 mod frozen;
+mod gitea;
 mod github;
 mod granted;
 mod guard;

@@ -9,6 +9,7 @@ mod browser;
 mod checkouts;
 mod doctor;
 mod examples;
+mod following;
 mod hints;
 mod incidents;
 mod interruptions;
