@@ -8,6 +8,7 @@ use super::deployed::matches;
 use super::subject::Subject;
 use crate::needs::{Need, PULL_REQUEST};
 use crate::secrets::WEBHOOK_PREFIX;
+use crate::staging::OWN_BUCKET;
 
 /// The types of resource that pull requests may not share, each with the actions that act as one or change it.
 const UNSHARED: [(&str, &[&str]); 10] = [
@@ -15,13 +16,14 @@ const UNSHARED: [(&str, &[&str]); 10] = [
     ("CodeBuild project", &["codebuild:StartBuild"]),
     ("function", &["lambda:InvokeFunction"]),
     ("stack", &["cloudformation:DeleteStack"]),
-    ("objects", &["s3:PutObject", "s3:DeleteObject"]),
+    (OBJECTS, &["s3:PutObject", "s3:DeleteObject"]),
     ("service", &["ecs:UpdateService"]),
     ("deployment group", &["codedeploy:CreateDeployment"]),
     ("pipeline", &["codepipeline:StartPipelineExecution"]),
     (SECRET, &["secretsmanager:GetSecretValue"]),
     (PARAMETER, &["ssm:GetParameters"]),
 ];
+const OBJECTS: &str = "objects";
 const SECRET: &str = "secret";
 const PARAMETER: &str = "parameter";
 const SOURCE: &str = "the source";
@@ -81,6 +83,13 @@ impl Reached {
         numbers.chain(["0"]).any(|number| matches(&pattern.replace(PULL_REQUEST, number), &text))
     }
 
+    /// Returns whether these objects are among those of `other`, in a bucket that is neither a pull request's nor towpath's.
+    fn is_inside(&self, other: &Reached) -> bool {
+        let name = self.name();
+        let has_own_bucket = name.split_once(PULL_REQUEST).is_some_and(|(before, _)| !before.contains('/'));
+        self.what == OBJECTS && !has_own_bucket && !name.starts_with(OWN_BUCKET) && other.covers(self)
+    }
+
     fn name(&self) -> &str {
         self.arn.splitn(6, ':').last().unwrap_or_default()
     }
@@ -110,6 +119,13 @@ pub(super) fn check(subjects: &[Subject], source_needs: &[Need]) -> Result<(), S
             return Err(format!(
                 "through {by}, a pull request would reach the {what} `{name}`, which {user} uses for other runs; give \
                  pull requests their own, in a stage or an environment that no other trigger has"
+            ));
+        }
+        if let Some((other, user)) = others.0.iter().find(|(other, _)| own.is_inside(other)) {
+            return Err(format!(
+                "through {by}, a pull request would write among the objects `{}`, which {user} uses for other runs; \
+                 give pull requests another bucket",
+                other.name()
             ));
         }
     }

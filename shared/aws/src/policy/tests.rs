@@ -121,3 +121,28 @@ fn a_file_that_lets_pull_requests_share_what_other_triggers_use_is_refused() {
         assert!(refusal.contains(says), "{to}: {refusal}");
     }
 }
+
+#[test]
+fn a_preview_prefix_inside_the_objects_of_another_trigger_is_refused() {
+    let publishing = |settings: &str| {
+        let step = format!("{{s3: {{root: site, prune: true, {settings}}}}}");
+        templates(&FILE.replace("{lambda: {function: mend}}", &step), &[])
+    };
+    let refusal = publishing("bucket: previews").unwrap_err();
+    assert!(refusal.contains("`previews/*`") && refusal.ends_with("another bucket"), "{refusal}");
+    publishing("bucket: previews, prefix: live").unwrap();
+    publishing("bucket: site").unwrap();
+}
+
+#[test]
+fn a_teardown_may_list_and_empty_only_the_buckets_that_the_step_names() {
+    let of_pull_requests = |file: &str| {
+        let [_, environment] = templates(file, &[]).unwrap();
+        let [own, _] = sides(&environment);
+        own
+    };
+    let from_output = r#"resources: [sites-*], s3: {bucket: "${{ outputs.preview.app.Bucket }}""#;
+    let own = of_pull_requests(&FILE.replace("s3: {bucket: previews", from_output));
+    assert!(own.contains(":s3:::sites-*"), "{own}");
+    assert_eq!(own.matches(":s3:::*").count(), of_pull_requests(FILE).matches(":s3:::*").count(), "{own}");
+}

@@ -30,7 +30,11 @@ const BOUNDED: [Bounded; 10] = [
         ..bounded(":secret:", "secret", &["secretsmanager:GetSecretValue", "secretsmanager:DescribeSecret"])
     },
     Bounded { may_be_all: false, ..bounded(":parameter/", "parameter", &["ssm:GetParameters"]) },
-    bounded(BUCKET, "bucket", &["s3:PutObject", "s3:DeleteObject", "s3:ListBucket"]),
+    bounded(
+        BUCKET,
+        "bucket",
+        &["s3:PutObject", "s3:DeleteObject", "s3:DeleteObjectVersion", "s3:ListBucket", "s3:ListBucketVersions"],
+    ),
     bounded(":function:", "function", &["lambda:InvokeFunction"]),
     bounded(":stack/", "stack", &["cloudformation:ExecuteChangeSet", "cloudformation:DescribeChangeSet"]),
     bounded(":service/", "service", &["ecs:UpdateService"]),

@@ -25,7 +25,7 @@ use towpath_engine::ports::{Host, StepDriver, System};
 use super::descriptor::{AwsKind, Probe, ResourceType, cannot_look};
 use crate::fault::{self, AwsError};
 use crate::input::{self, Files, bad_input};
-use crate::needs::{Access, Need};
+use crate::needs::{Access, Need, PULL_REQUEST};
 use crate::roles::Session;
 use crate::services::Services;
 use crate::staging::call_again;
@@ -63,7 +63,7 @@ fn needs(step: &Task) -> Result<Vec<Need>, Fault> {
     let settings: kinds::S3 = step.settings()?;
     let mut needs = vec![BUCKET.on(&settings.bucket), OBJECTS.on(resource_pattern(&settings))];
     needs.extend(settings.prune.then(|| OLD_OBJECTS.on(resource_pattern(&settings))));
-    if step.pull_request.is_some() && !path(&settings).is_empty() {
+    if step.pull_request.is_some() && (!path(&settings).is_empty() || settings.bucket.contains(PULL_REQUEST)) {
         let keys = prefix(&settings) + settings.zip.as_deref().unwrap_or("*");
         needs.extend(emptying::needs(&settings.bucket, &keys));
     }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use super::faults::Faults;
 use super::stages::StageSpec;
+use crate::kinds;
 use crate::plan::{LaneIx, Plan, Step, topological_order};
+use crate::registration::PUSH_TRIGGER;
 use crate::yaml::quote;
 
 /// A set of guarding lanes, with one bit for each.
@@ -53,6 +55,61 @@ pub(super) fn check(plans: &[(&str, &Plan, &[StageSpec])], faults: &mut Faults) 
             faults.error(stage.position_of("triggers"), cause, advice);
         }
     }
+}
+
+/// A stage with `triggers: []` follows the stage above it that `push` has. This checks that it does not thereby enter an
+/// environment without a guard that is written above it. `manual` is the plan with all such stages.
+pub(super) fn check_manual(
+    plans: &[(&str, &Plan, &[StageSpec])],
+    manual: &Plan,
+    stages: &[StageSpec],
+    faults: &mut Faults,
+) {
+    let mut guards = Guards::default();
+    plans.iter().for_each(|(_, plan, _)| guards.add(plan));
+    guards.add(manual);
+    let mut protecting: HashMap<&str, Bits> = HashMap::new();
+    for (_, plan, _) in plans {
+        for (lane, mut bits) in guards.before_each_lane(plan).into_iter().enumerate() {
+            let Some(environment) = plan.environment_of(lane) else { continue };
+            if let Some(number) = guards.numbers.get(&*plan.lanes[lane].id) {
+                bits[number / 64] |= 1 << (number % 64);
+            }
+            add_all(protecting.entry(&environment.name).or_insert_with(|| vec![0; bits.len()]), &bits);
+        }
+    }
+    let places: HashMap<&str, usize> = stages.iter().map(|stage| stage.name.as_str()).zip(0..).collect();
+    // For each number, the place of the guard's stage in the file, and its step.
+    let placed: Vec<(usize, &Step)> = guards.steps.iter().map(|&(stage, step)| (places[stage], step)).collect();
+    for (lane, own) in guards.before_each_lane(manual).into_iter().enumerate() {
+        let place = places[manual.stage_of(lane).name.as_str()];
+        let stage = &stages[place];
+        let Some(environment) = manual.environment_of(lane) else { continue };
+        let Some(required) = protecting.get(environment.name.as_str()) else { continue };
+        if !stage.is_manual() || stage.written_needs.is_some() {
+            continue;
+        }
+        let asks = stage.steps.list.iter().any(|step| step.is(kinds::APPROVAL))
+            || members(&own, &placed).any(|(at, step)| stages[at].is_manual() && step.is_approval());
+        let lost = members(required, &placed).find(|&(at, _)| at < place && !stages[at].runs_for(PUSH_TRIGGER));
+        if let Some((_, step)) = lost.filter(|_| !asks && faults.is_new(stage.position, "manual")) {
+            let cause = format!(
+                "stage {} runs under `push`, so it enters environment {} without the {} {} above it",
+                quote(&stage.name),
+                quote(&environment.name),
+                step.kind,
+                quote(&step.id)
+            );
+            let advice = "give the stage an approval of its own, or `needs: []` if it is meant to wait for nothing";
+            faults.error(stage.position_of("triggers"), cause, advice);
+        }
+    }
+}
+
+/// Returns the items whose numbers are in the set.
+fn members<T: Copy>(bits: &[u64], items: &[T]) -> impl Iterator<Item = T> {
+    let is_set = move |number: usize| bits[number / 64] & (1 << (number % 64)) != 0;
+    items.iter().enumerate().filter(move |&(number, _)| is_set(number)).map(|(_, item)| *item)
 }
 
 fn add_all(bits: &mut Bits, more: &Bits) {

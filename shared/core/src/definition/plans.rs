@@ -14,6 +14,8 @@ use crate::time::Span;
 use crate::yaml::{self, quote};
 
 const DEFAULT_EXPIRY: Span = Span::days(14);
+/// The longest that `teardown` steps may keep a preview's stacks and objects from being deleted, in one try.
+const LONGEST_TEARDOWN: Span = Span::hours(12);
 
 /// One plan, with the stages that it was made from.
 pub(super) struct Expansion {
@@ -34,6 +36,7 @@ impl Expansion {
         if file.is_for_pull_requests(trigger) {
             plan.expires = selection.stages.iter().filter_map(|stage| stage.expires).min().or(Some(DEFAULT_EXPIRY));
             let undoing = selection.teardown();
+            refuse_long_teardown(&undoing.stages, faults);
             if !undoing.stages.is_empty() {
                 let (own, named) = expand::plan(&undoing, faults);
                 files.extend(named.into_iter().map(|file| NamedFile { plan: 1, ..file }));
@@ -47,6 +50,18 @@ impl Expansion {
     pub fn parts(&self) -> impl Iterator<Item = (&Plan, &[StageSpec])> {
         let teardown = self.plan.teardown.as_deref().map(|plan| (plan, &self.teardown[..]));
         [(&self.plan, &self.stages[..])].into_iter().chain(teardown)
+    }
+}
+
+fn refuse_long_teardown(stages: &[StageSpec], faults: &mut Faults) {
+    let mut total: u64 = 0;
+    for step in stages.iter().flat_map(|stage| &stage.steps.list) {
+        total = total.saturating_add(step.timeout.0.saturating_mul(u64::from(step.retries) + 1));
+        if Span(total) > LONGEST_TEARDOWN {
+            let cause = format!("with their retries, the `teardown` steps could take longer than {LONGEST_TEARDOWN}");
+            let advice = "give them a shorter `timeout`, which is 1h by default, or fewer `retries`";
+            return faults.error(step.position_of_key("timeout"), cause, advice);
+        }
     }
 }
 
@@ -78,6 +93,9 @@ pub(super) fn of_file(bytes: &[u8]) -> Checked<Plans> {
         plans.patterns = rollout::included(&plans.file.root, &mut faults);
         let all: Vec<_> = plans.automatic.iter().map(|it| (&*it.trigger, &it.plan, &it.stages[..])).collect();
         guards::check(&all, &mut faults);
+        if let Some(manual) = &plans.manual {
+            guards::check_manual(&all, &manual.plan, &plans.file.stages, &mut faults);
+        }
         if plans.of_pull_requests().next().is_some() {
             let names = plans.names();
             for (plan, stages) in plans.of_pull_requests().flat_map(Expansion::parts) {

@@ -9,11 +9,13 @@ use std::collections::BTreeSet;
 use super::faults::Faults;
 use super::reach;
 use super::steps::StepSpec;
+use crate::kinds;
 use crate::plan::{Part, Plan, Step};
 use crate::yaml::quote;
 
 /// The length of a key in S3, which is the longest name of any kind.
 const LONGEST_BEGINNING: usize = 1_024;
+const BUCKET: &str = "bucket";
 const EXAMPLE: &str = "shop-pr-${{ pull-request.number }}";
 
 /// Each text is the fixed beginning of a name, and comes after a text that says which names it can collide with.
@@ -22,28 +24,40 @@ type Beginnings = BTreeSet<(String, String)>;
 /// The names of what a file's steps deploy to.
 #[derive(Default)]
 pub(super) struct Names {
-    /// The texts before a pull request's number, by the step's kind.
+    /// The texts before a pull request's number, by [`type_of`].
     numbered: Beginnings,
     /// The names without a number, by [`location`].
     others: Beginnings,
 }
 
-/// Returns the key that names what the step deploys to, the fixed beginning of that name, and the parts after it.
-fn name_of(step: &Step) -> Option<(&'static str, String, Vec<Part>)> {
-    let key = *step.descriptor().target_keys.last()?;
+/// Returns the keys that can give the step's target a name of its own, the usual one first.
+fn naming_keys(step: &Step) -> impl Iterator<Item = &'static str> + use<> {
+    let keys: &'static [&'static str] = step.descriptor().target_keys;
+    keys.last().copied().into_iter().chain((step.kind == kinds::S3).then_some(BUCKET))
+}
+
+/// Returns the fixed beginning of the name under `key`, and the parts after it.
+fn name_of(step: &Step, key: &str) -> (String, Vec<Part>) {
     let mut parts = reach::setting(step, &format!("/{key}")).0;
-    let Some(Part::Text(text)) = parts.first() else { return Some((key, String::new(), parts)) };
+    let Some(Part::Text(text)) = parts.first() else { return (String::new(), parts) };
     // A driver ignores these characters at the start of a name.
     let beginning = text.trim_start_matches(|c: char| c == '/' || c.is_whitespace()).to_owned();
     parts.remove(0);
-    Some((key, beginning, parts))
+    (beginning, parts)
 }
 
-/// Returns the step's kind and account, with the bucket, cluster or application that its target is in.
-fn location(plan: &Plan, step: &Step) -> String {
-    let keys = step.descriptor().target_keys.iter().rev().skip(1);
+/// Returns the type of the name under `key`.
+fn type_of(step: &Step, key: &str) -> String {
+    format!("{} {key}", step.kind)
+}
+
+/// Returns the name's type and account, with the bucket, cluster or application that it is in. The names of buckets
+/// are the same in every account.
+fn location(plan: &Plan, step: &Step, key: &str) -> String {
+    let keys = step.descriptor().target_keys.iter().take_while(|&&outer| outer != key);
     let within: Vec<_> = keys.map(|key| reach::written(plan, &reach::setting(step, &format!("/{key}")))).collect();
-    format!("{} {:?} {within:?}", step.kind, plan.environment_of(step.lane).and_then(|it| it.account.as_ref()))
+    let account = plan.environment_of(step.lane).and_then(|it| it.account.as_ref()).filter(|_| key != BUCKET);
+    format!("{} {account:?} {within:?}", type_of(step, key))
 }
 
 /// Returns a text of the set that continues `beginning` with a digit.
@@ -55,21 +69,24 @@ fn continuing<'a>(set: &'a Beginnings, group: &str, beginning: &str) -> Option<&
 impl Names {
     pub fn add(&mut self, plan: &Plan) {
         for step in &plan.steps {
-            match name_of(step) {
-                Some((_, beginning, rest)) if rest.first() == Some(&Part::PullRequest) => {
-                    self.numbered.insert((step.kind.clone(), beginning));
+            for key in naming_keys(step) {
+                let (beginning, rest) = name_of(step, key);
+                if rest.first() == Some(&Part::PullRequest) {
+                    self.numbered.insert((type_of(step, key), beginning));
+                } else {
+                    self.others.insert((location(plan, step, key), beginning));
                 }
-                Some((_, beginning, _)) => drop(self.others.insert((location(plan, step), beginning))),
-                None => {}
             }
         }
     }
 
     pub fn check(&self, plan: &Plan, step: &Step, spec: &StepSpec, faults: &mut Faults) {
-        let Some((key, beginning, rest)) = name_of(step) else { return };
+        let numbered = naming_keys(step).find(|key| name_of(step, key).1.contains(&Part::PullRequest));
+        let Some(key) = numbered.or_else(|| naming_keys(step).next()) else { return };
+        let (beginning, rest) = name_of(step, key);
         let position = spec.position_of(key);
-        let why = malformed(step, &beginning, &rest).map(str::to_owned).or_else(|| {
-            let other = self.colliding(plan, step, &beginning)?;
+        let why = malformed(step, key, &beginning, &rest).map(str::to_owned).or_else(|| {
+            let other = self.colliding(plan, step, key, &beginning)?;
             Some(format!("could be, for some pull request, a name that begins with {}", quote(other)))
         });
         if let Some(why) = why.filter(|_| faults.is_new(position, "preview")) {
@@ -78,18 +95,19 @@ impl Names {
         }
     }
 
-    fn colliding(&self, plan: &Plan, step: &Step, beginning: &str) -> Option<&String> {
+    fn colliding(&self, plan: &Plan, step: &Step, key: &str, beginning: &str) -> Option<&String> {
+        let group = type_of(step, key);
         let mut shorter = beginning.match_indices(|c: char| c.is_ascii_digit()).map(|(at, _)| &beginning[..at]);
-        let shorter = shorter.find_map(|text| self.numbered.get(&(step.kind.clone(), text.to_owned())));
+        let shorter = shorter.find_map(|text| self.numbered.get(&(group.clone(), text.to_owned())));
         shorter
             .map(|(_, text)| text)
-            .or_else(|| continuing(&self.numbered, &step.kind, beginning))
-            .or_else(|| continuing(&self.others, &location(plan, step), beginning))
+            .or_else(|| continuing(&self.numbered, &group, beginning))
+            .or_else(|| continuing(&self.others, &location(plan, step, key), beginning))
     }
 }
 
 /// Returns what is wrong with the form of a name, which completes "the `stack` of a preview ...".
-fn malformed(step: &Step, beginning: &str, rest: &[Part]) -> Option<&'static str> {
+fn malformed(step: &Step, key: &str, beginning: &str, rest: &[Part]) -> Option<&'static str> {
     let is_digit = |c: char| c.is_ascii_digit();
     let touches = |pair: &[Part]| match pair {
         [Part::PullRequest, Part::Text(text)] => text.starts_with(is_digit),
@@ -99,7 +117,7 @@ fn malformed(step: &Step, beginning: &str, rest: &[Part]) -> Option<&'static str
     let texts = rest.iter().filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None });
     let mut texts = texts.chain([beginning]);
     // An ARN or a path may lead to another resource, whatever number it holds.
-    let leads_elsewhere = |text: &str| match step.descriptor().publishes_input {
+    let leads_elsewhere = |text: &str| match step.descriptor().publishes_input && key != BUCKET {
         true => text.split('/').any(|part| part == ".."),
         false => text.contains([':', '/']),
     };

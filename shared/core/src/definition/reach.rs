@@ -1,11 +1,14 @@
 //! Lists what a step names outside the run: secrets, parameters, projects, functions, roles and the like. A commit that
 //! has not been reviewed may name only what the reviewed file does.
 
+use std::collections::BTreeSet;
+
 use super::stages::StageSpec;
 use super::steps::StepSpec;
 use crate::diagnostic::Position;
 use crate::kinds::Use;
-use crate::plan::{EnvValue, Part, Plan, Step, Template};
+use crate::plan::{ArtifactInput, EnvValue, Part, Plan, Step, Template};
+use crate::registration::PRIMARY_SOURCE;
 use crate::yaml::quote;
 
 /// The settings that take a name and give no access. Every other name counts, so that a new kind is covered unasked.
@@ -60,6 +63,33 @@ pub(super) fn written(plan: &Plan, template: &Template) -> String {
     parts.collect()
 }
 
+/// Returns the further sources that the text's expressions read.
+pub(super) fn sources_in(template: &Template) -> impl Iterator<Item = &str> {
+    template.0.iter().filter_map(|part| match part {
+        Part::Source { name, .. } if name != PRIMARY_SOURCE => Some(name.as_str()),
+        _ => None,
+    })
+}
+
+/// Returns the further sources whose files or facts the step reads.
+fn sources_of_step(step: &Step) -> impl Iterator<Item = &str> {
+    let inputs = step.input.iter().filter_map(|input| match input {
+        ArtifactInput::OtherSource(name) => Some(name.as_str()),
+        ArtifactInput::Source | ArtifactInput::Step { .. } => None,
+    });
+    inputs.chain(step.templates().flat_map(sources_in))
+}
+
+/// Returns the further sources that the plan or its teardown reads.
+pub(super) fn sources_of(plan: &Plan) -> BTreeSet<&str> {
+    let mut names = BTreeSet::new();
+    for part in [plan].into_iter().chain(plan.teardown.as_deref()) {
+        names.extend(part.steps.iter().flat_map(sources_of_step));
+        names.extend(part.lanes.iter().filter_map(|lane| lane.url.as_ref()).flat_map(sources_in));
+    }
+    names
+}
+
 /// Returns what the step names, apart from the last of its kind's `target_keys`, which callers have rules of their own for.
 pub(super) fn of(plan: &Plan, step: &Step, spec: &StepSpec) -> Vec<(Named, Position)> {
     let mut named = Vec::new();
@@ -79,6 +109,7 @@ pub(super) fn of(plan: &Plan, step: &Step, spec: &StepSpec) -> Vec<(Named, Posit
             named.push((Named::new(key, name), text.position));
         }
     }
+    named.extend(sources_of_step(step).map(|it| (Named::new("source", it), spec.position_of_key("input"))));
     named.extend(step.resources.iter().map(|it| (Named::new("resources", it), spec.position_of_key("resources"))));
     named
 }

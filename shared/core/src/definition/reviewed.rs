@@ -8,7 +8,7 @@ use super::faults::Faults;
 use super::file::File;
 use super::plans::{self, Expansion, Plans};
 use super::previews::{self, Granted};
-use super::{PlanRequest, RunPlan, triggers, unmerged};
+use super::{PlanRequest, RunPlan, reach, triggers, unmerged};
 use crate::diagnostic::{Checked, Diagnostic, Position, Severity};
 use crate::plan::{Environment, Plan};
 use crate::registration::PUSH_TRIGGER;
@@ -27,7 +27,7 @@ pub fn plan_for(bytes: &[u8], request: &PlanRequest) -> Checked<RunPlan> {
         None => None,
     };
     let (rules, trigger) = (reviewed.as_ref().unwrap_or(&own), request.trigger);
-    let triggering = rules.file.triggering.clone();
+    let (mut triggering, is_pull_request) = (rules.file.triggering.clone(), rules.file.is_for_pull_requests(trigger));
     if rules.of(trigger).is_none() {
         let (cause, advice) = triggers::unknown(trigger, triggering.triggers.keys());
         return Err(vec![Diagnostic::error(own.file.position_of("triggers"), cause, advice)]);
@@ -53,7 +53,13 @@ pub fn plan_for(bytes: &[u8], request: &PlanRequest) -> Checked<RunPlan> {
             Some(unmerged::plan(&own.file, &reviewed.file, request, &|stage| asked.contains(stage), &mut faults))
         }
     };
-    faults.finish(RunPlan { plan: plan.unwrap_or_default(), triggering })
+    let plan = plan.unwrap_or_default();
+    // A pull request can read every source that is archived for it, so it gets only those that its plan was checked for.
+    if is_pull_request {
+        let read = reach::sources_of(&plan);
+        triggering.sources.retain(|name, _| read.contains(name.as_str()));
+    }
+    faults.finish(RunPlan { plan, triggering })
 }
 
 /// Returns one error for the faults of the reviewed file, whose positions mean nothing in the run's own file.
@@ -125,7 +131,15 @@ fn of_pull_request(own: &Plans, reviewed: &Plans, request: &PlanRequest, faults:
         faults.warning(file.position_of(key), cause, AFTER_MERGE);
     }
 
-    let expansion = Expansion::new(&file, trigger, &|_| false, faults);
+    let mut expansion = Expansion::new(&file, trigger, &|_| false, faults);
+    let longest = reviewed.of_pull_requests().filter_map(|it| it.plan.expires).max();
+    if let Some(longest) = longest.filter(|&longest| expansion.plan.expires > Some(longest)) {
+        let stage = expansion.stages.iter().find(|stage| stage.expires.is_some());
+        let position = stage.map_or(file.position_of("stages"), |stage| stage.position_of("expires"));
+        let cause = format!("these previews expire after {longest}, the longest that the registered branch allows");
+        faults.warning(position, cause, AFTER_MERGE);
+        expansion.plan.expires = Some(longest);
+    }
     if !faults.has_errors() {
         let (mut names, mut granted) = (reviewed.names(), Granted::default());
         expansion.parts().for_each(|(plan, _)| names.add(plan));

@@ -13,12 +13,14 @@ use super::settings::{self, SettingsSpec};
 use super::steps::{self, Steps};
 use super::values::{self, UniqueNames};
 use crate::diagnostic::Position;
+use crate::kinds::Work;
 use crate::plan::{Concurrency, StageIx};
 use crate::registration::PUSH_TRIGGER;
 use crate::time::Span;
 use crate::yaml::{self, Entry, Node, quote};
 use crate::{kinds, limits};
 
+const MOST_TEARDOWN_RETRIES: u32 = 5;
 const CONCURRENCIES: [(&str, Concurrency); 3] =
     [("latest", Concurrency::Latest), ("queue", Concurrency::Queue), ("parallel", Concurrency::Parallel)];
 
@@ -143,9 +145,20 @@ fn read_one(entry: &Entry, runner: &SettingsSpec, paths: Option<&Vec<String>>, f
 
 fn teardown(node: &Node, runner: &SettingsSpec, faults: &mut Faults) -> Steps {
     let steps = steps::read(node, "teardown", runner, faults);
-    for step in steps.list.iter().filter(|step| step.is(kinds::APPROVAL)) {
-        let advice = "remove it; a preview is removed without asking anyone";
-        faults.error(step.position, "`teardown` cannot have an approval", advice);
+    for step in &steps.list {
+        let deploying = step.kind.filter(|kind| kind.work == Work::Deploys && kind.name != kinds::PLACEHOLDER);
+        if step.is(kinds::APPROVAL) {
+            let advice = "remove it; a preview is removed without asking anyone";
+            faults.error(step.position, "`teardown` cannot have an approval", advice);
+        } else if step.is(kinds::BAKE) {
+            faults.error(step.position, "`teardown` cannot have a bake", "remove it; a preview is removed at once");
+        } else if let Some(kind) = deploying {
+            let cause = format!("`teardown` cannot have a step of kind `{}`, which deploys", kind.name);
+            faults.error(step.position, cause, "remove it; nothing would delete what it makes");
+        } else if step.retries > MOST_TEARDOWN_RETRIES {
+            let cause = format!("a `teardown` step can have at most {MOST_TEARDOWN_RETRIES} `retries`");
+            faults.error(step.position_of_key("retries"), cause, "give fewer; a teardown that fails is tried again");
+        }
     }
     steps
 }

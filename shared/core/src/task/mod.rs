@@ -88,6 +88,8 @@ pub struct Task {
     pub settings: Value,
     /// The name of a child step within its parent.
     pub child: Option<String>,
+    /// For a child step, the settings of its parent.
+    pub parent_settings: Option<Value>,
     pub environment: Option<Environment>,
     /// The step's `env`. See [`Task::variables`].
     pub env: BTreeMap<String, EnvValue>,

@@ -180,9 +180,18 @@ impl Engine {
         for name in triggers {
             let trigger = RunTrigger { name, ..request.trigger.clone() };
             let request = RunRequest { trigger, reviewed: Some(&file), ..request.clone() };
-            runs.extend(self.plan_run(source, &fetched, &request).await?.into_automatic_run());
+            let mut planned = self.plan_run(source, &fetched, &request).await?;
+            let own = planned.triggering.take().filter(|_| source.pull_request.is_some());
+            let mut run = planned.into_automatic_run();
+            // A pull request's run gets only the sources that its own plan reads.
+            if let Some(own) = own {
+                self.pin_further(poll.registration, &own, &poll.reviewed.heads, run.as_mut_slice()).await?;
+            }
+            runs.extend(run);
         }
-        self.pin_further(poll.registration, &poll.reviewed.triggering, &poll.reviewed.heads, &mut runs).await?;
+        if source.pull_request.is_none() {
+            self.pin_further(poll.registration, &poll.reviewed.triggering, &poll.reviewed.heads, &mut runs).await?;
+        }
         Ok(runs)
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use towpath_core::assembly::{Role, Stack, Target};
 use towpath_core::hint::SCOPE;
+use towpath_core::registration::PUSH_TRIGGER;
 use towpath_core::task::{Fault, Task};
 
 use crate::fault::Call;
@@ -70,9 +71,32 @@ pub async fn assume_role(
             format!("name {account} in the step's `accounts` or its environment, and run `towpath register{SCOPE}`");
         home.check_granted(task, &arn, &grant)?;
     }
+    check_account(task, &home.account, account)?;
     let region = Some(target.region.clone());
     let hop = Hop { role: arn, region, external_id, tags: session_tags, pull_request: None, fix: fix.clone() };
     Ok(BootstrapSession { session: services.chain.assume(&home, &hop).await?, fix })
+}
+
+/// Refuses an account that the pipeline file does not give this step. The app of a commit that has not been reviewed
+/// could otherwise name the role of a later stage, and deploy there before the approval.
+fn check_account(task: &Task, home: &str, account: &str) -> Result<(), Fault> {
+    // A task of `towpath doctor` has no trigger.
+    if task.trigger.is_empty() || task.trigger == PUSH_TRIGGER {
+        return Ok(());
+    }
+    let own = task.environment.as_ref().and_then(|environment| {
+        let of_role = environment.role.as_deref().and_then(parse_principal).map(|(_, account)| account);
+        environment.account.as_deref().or(of_role)
+    });
+    let listed = task.parent_settings.as_ref().unwrap_or(&task.settings)["accounts"].as_array();
+    if account == own.unwrap_or(home) || listed.into_iter().flatten().any(|it| it.as_str() == Some(account)) {
+        return Ok(());
+    }
+    Err(bad_input(format!(
+        "the CDK app names a role in account {account}, which is not this lane's; under trigger {}, another account \
+         must be in the step's `accounts` on the registered branch",
+        task.trigger
+    )))
 }
 
 /// Returns the step's own session, for an app that names no roles, as with `CliCredentialsStackSynthesizer`.
@@ -132,4 +156,26 @@ async fn check_version(bootstrapped: &BootstrapSession, parameter: &str, at_leas
     let target = session.target();
     let message = format!("CDK's bootstrap stack in {target} is version {version}, and the app needs {at_least}");
     Err(Fault::needs_repair(message).with_advice(fix))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use towpath_core::plan::Environment;
+
+    use super::*;
+
+    #[test]
+    fn only_a_push_may_use_an_account_that_is_neither_the_lanes_nor_listed() {
+        let allowed = |task: &Task| ["1", "2", "3", "4"].map(|account| check_account(task, "1", account).is_ok());
+        let outside = Task { trigger: "hotfix".into(), settings: json!({"accounts": ["3"]}), ..Task::default() };
+        assert_eq!(allowed(&outside), [true, false, true, false]);
+        let staging = Environment { account: Some("2".into()), ..Environment::default() };
+        let parent = Task { environment: Some(staging), ..outside };
+        assert_eq!(allowed(&parent), [false, true, true, false]);
+        let parent_settings = Some(parent.settings.clone());
+        let child = Task { parent_settings, settings: json!({"stack": "key"}), ..parent };
+        assert_eq!(allowed(&child), [false, true, true, false]);
+        assert_eq!(allowed(&Task { trigger: PUSH_TRIGGER.into(), ..child }), [true; 4]);
+    }
 }

@@ -159,6 +159,7 @@ impl RunContext<'_, '_> {
         let warning = step.is_approval().then(|| self.warning_of_removal(record.at.step)).flatten();
         let fill = |part: &Part| self.fill(part, &earlier);
         let mut settings = child.as_ref().map_or_else(|| step.settings.render(&fill), |child| child.settings.clone());
+        let parent_settings = child.as_ref().map(|_| step.settings.render(&fill));
         if let Some(warning) = warning {
             let own = settings["message"].as_str().unwrap_or_default();
             settings["message"] = format!("{warning} {own}").trim_end().into();
@@ -183,6 +184,7 @@ impl RunContext<'_, '_> {
             kind: step.kind.clone(),
             settings,
             child: child.map(|child| child.name),
+            parent_settings,
             environment: plan.environment_of(step.lane).cloned(),
             env: step.env.iter().map(|(name, value)| (name.clone(), value.map(|text| text.render(&fill)))).collect(),
             sealed: sealed_values(step, &earlier, &fill),

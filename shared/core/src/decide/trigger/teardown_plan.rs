@@ -9,6 +9,7 @@ use crate::kinds;
 use crate::plan::{ArtifactInput, Concurrency, Graph, Lane, Plan, Settings, Stage, Step};
 use crate::record::{IndexSet, InventoryEntry, RunRecord, RunSpec, RunTrigger, Scope, Teardown};
 use crate::state::Cause;
+use crate::task::Resource;
 use crate::time::Span;
 
 /// After this many failures the stacks and objects are deleted although the `teardown` steps have not passed, so that a
@@ -58,9 +59,16 @@ pub fn next_run(
         None => (deployed.first().map(|it| &it.run), Plan::default(), Vec::new()),
     };
     if lanes.is_empty() || with_steps.next().is_none() {
-        for (name, stage) in deletions {
+        let mut needs = Vec::from_iter(0..plan.stages.len());
+        for (name, mut stage) in deletions {
             lanes.extend(stage.keys().cloned());
-            add_delete_stage(&mut plan, name, stage);
+            // In such a turn nothing waits for objects, so that a prefix that cannot be deleted does not keep the stacks.
+            let is_passed_by = deletes_alone && stage.values().flatten().any(is_objects);
+            if is_passed_by {
+                stage.values_mut().for_each(|entries| entries.sort_by_key(is_objects));
+            }
+            add_delete_stage(&mut plan, name, stage, needs.clone());
+            needs.extend((!is_passed_by).then_some(plan.stages.len() - 1));
         }
     }
     if lanes.is_empty() {
@@ -99,8 +107,12 @@ fn group_by_lane(mut inventory: Vec<InventoryEntry>) -> Vec<(String, DeleteLanes
     stages
 }
 
-/// Appends a stage that needs all the stages before it.
-fn add_delete_stage(plan: &mut Plan, name: String, lanes: DeleteLanes) {
+fn is_objects(entry: &InventoryEntry) -> bool {
+    entry.resource.kind == Resource::S3_OBJECTS
+}
+
+/// Appends a stage that needs the stages in `needs`.
+fn add_delete_stage(plan: &mut Plan, name: String, lanes: DeleteLanes, needs: Vec<usize>) {
     let (stage, first_lane) = (plan.stages.len(), plan.lanes.len());
     for (id, entries) in lanes {
         let (lane, first_step) = (plan.lanes.len(), plan.steps.len());
@@ -134,7 +146,7 @@ fn add_delete_stage(plan: &mut Plan, name: String, lanes: DeleteLanes) {
     }
     plan.stages.push(Stage {
         name,
-        needs: (0..stage).collect(),
+        needs,
         lanes: first_lane..plan.lanes.len(),
         concurrency: Concurrency::Parallel,
         max_parallel: None,
@@ -145,4 +157,33 @@ fn add_delete_stage(plan: &mut Plan, name: String, lanes: DeleteLanes) {
         rolls_back: false,
         tests: Some(false),
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::time::Timestamp;
+
+    #[test]
+    fn after_three_failures_no_stack_waits_for_objects() {
+        let entry = |lane: &str, kind: &str, since| InventoryEntry {
+            lane: lane.to_owned(),
+            step: String::new(),
+            resource: Resource { kind: kind.to_owned(), is_created: true, ..Resource::default() },
+            since: Timestamp(since),
+            environment: None,
+        };
+        let inventory = [
+            entry("data", Resource::STACK, 1),
+            entry("app", Resource::STACK, 2),
+            entry("app", Resource::S3_OBJECTS, 3),
+        ];
+        let order = |failures| {
+            let teardown = Teardown { failures, ..Teardown::default() };
+            let plan = next_run("shop", 7, &teardown, &[], inventory.to_vec()).unwrap().plan;
+            (plan.steps[0].id.clone(), plan.stages[1].needs.len())
+        };
+        assert_eq!(order(2), ("delete:app.s3_objects-1".to_owned(), 1));
+        assert_eq!(order(3), ("delete:app.stack-1".to_owned(), 0));
+    }
 }

@@ -136,6 +136,10 @@ fn a_mistake_in_a_stage_is_reported_once_and_names_the_only_trigger_that_has_it(
         ("url: shop.example.com, steps: [run: x]", "not a web address"),
         ("needs: [], url: '${{ outputs.build.make.Url }}', steps: [run: x]", "not certain to be earlier"),
         ("triggers: [review], steps: [run: x], teardown: [approval: {}]", "cannot have an approval"),
+        ("triggers: [review], steps: [run: x], teardown: [bake: {for: 1h}]", "cannot have a bake"),
+        ("triggers: [review], steps: [run: x], teardown: [cloudformation: {stack: s, template: t}]", "which deploys"),
+        ("triggers: [review], steps: [run: x], teardown: [{run: x, retries: 6}]", "at most 5 `retries`"),
+        ("triggers: [review], steps: [run: x], teardown: [{run: x, timeout: 5h, retries: 2}]", "longer than 12h"),
         ("triggers: [review], steps: [run: x], teardown: [{input: build.make, run: x}]", "outside `teardown`"),
         (
             "triggers: [review], steps: [{name: app, run: x}], teardown: [{env: {A: '${{ outputs.s.app.A }}'}, run: x}]",
@@ -183,6 +187,21 @@ fn a_manual_stage_is_in_a_plan_only_when_it_is_named_and_moves_no_other_stage() 
     assert!(plan("release", &["dump"]).contains("runs only under the trigger `push`"));
     assert_eq!(plan("nightly", &[]), "unknown trigger `nightly`");
     assert_eq!(outline(&definition(body).manual_plan.unwrap()), "ask dump load<dump prod<ask");
+}
+
+#[test]
+fn a_manual_stage_does_not_lose_a_guard_above_it_that_push_lacks() {
+    let file = |keys: &str| {
+        format!(
+            "triggers: {{release: {{tag: 'v*'}}}}\nenvironments: {{dev: {{}}, live: {{}}}}\nstages: {{\
+             build: {{triggers: [push, release], steps: [run: x]}}, ask: {{triggers: release, steps: [approval: {{}}]}}, \
+             prod: {{triggers: release, each: live, steps: [run: x]}}, migrate: {{triggers: [], {keys}}}}}"
+        )
+    };
+    assert_fault(&file("each: live, steps: [run: x]"), "enters environment `live` without the approval `ask.approval`");
+    definition(&file("each: live, steps: [approval: {}, run: x]"));
+    definition(&file("each: live, needs: [], steps: [run: x]"));
+    definition(&file("each: dev, steps: [run: x]"));
 }
 
 #[test]

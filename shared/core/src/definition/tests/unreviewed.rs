@@ -2,9 +2,10 @@
 
 use super::super::{PlanRequest, plan_for};
 use super::triggers::outline;
-use super::{assert_fault, step};
+use super::{HEAD, assert_fault, parse, step};
 use crate::diagnostic::{Checked, Severity};
 use crate::plan::Plan;
+use crate::time::Span;
 
 const REVIEWED: &str = r#"version: 1
 name: shop
@@ -116,6 +117,58 @@ fn a_pull_request_names_only_what_the_reviewed_file_gives_pull_requests() {
         ],
         "lacks",
     );
+}
+
+#[test]
+fn a_pull_request_gets_only_the_sources_and_prefixes_that_the_reviewed_file_gives_pull_requests() {
+    let site = "{s3: {bucket: b, root: r, prefix: 'pr-${{ pull-request.number }}'}}, {name: app, cloudformation";
+    let reviewed = REVIEWED
+        .replace("inputs: {", "sources: {seed: {github: a/seed}, keys: {github: a/keys}}\ninputs: {")
+        .replace("{run: ./drop.sh}", "{input: 'source:seed', run: ./drop.sh}")
+        .replace("{name: app, cloudformation", site);
+    let request = PlanRequest { trigger: "review", reviewed: Some(reviewed.as_bytes()), is_merged: false, only: &[] };
+    for own in [reviewed.clone(), reviewed.replace("run: make", "run: make all")] {
+        let (run, _) = plan_for(own.as_bytes(), &request).unwrap();
+        assert_eq!(Vec::from_iter(run.triggering.sources.into_keys()), ["seed"]);
+    }
+    for (old, new, refused) in [
+        ("source:seed", "source:keys", "`source: keys`"),
+        ("{secret: npm}", "'${{ sources.keys.author }}'", "`source: keys`"),
+        ("each: [sandbox]", "each: [sandbox]\n    url: 'https://a/${{ sources.keys.author }}'", "`source: keys`"),
+        ("prefix: 'pr-", "prefix: 'other-", "`s3: b/other-`"),
+    ] {
+        let faults = plan_for(reviewed.replace(old, new).as_bytes(), &request).unwrap_err();
+        assert!(faults.iter().any(|it| it.cause.contains(refused)), "{new}: {faults:?}");
+    }
+}
+
+#[test]
+fn a_pull_request_can_shorten_its_expiry_and_not_lengthen_it() {
+    for (written, days, warned) in [("2d", 2, 0), ("90d", 14, 1)] {
+        let stage = format!("each: [sandbox]\n    expires: {written}");
+        let (plan, warnings) = edited("review", false, &[("each: [sandbox]", stage.as_str())]).unwrap();
+        assert_eq!((plan.expires, warnings.len()), (Some(Span::days(days)), warned));
+    }
+}
+
+#[test]
+fn a_bucket_can_hold_the_number_and_a_long_stack_name_is_a_warning() {
+    let body = |step: &str, other: &str| {
+        let step = step.replace('#', "${{ pull-request.number }}");
+        format!(
+            "triggers: {{review: {{pull-request: main}}}}\nenvironments: {{box: {{preview: true}}}}\nstages: {{\
+             live: {{steps: [s3: {{bucket: {other}, root: r}}]}}, s: {{triggers: review, each: box, steps: [{step}]}}}}"
+        )
+    };
+    let warnings = |step: &str| {
+        let (_, found) = parse(format!("{HEAD}{}", body(step, "shop")).as_bytes()).unwrap();
+        found.iter().filter(|it| it.cause.contains("longer than 24")).count()
+    };
+    assert_eq!(warnings("s3: {bucket: 'shop-pr-#', root: r}"), 0);
+    assert_fault(&body("s3: {bucket: 'shop-pr-#1', root: r}", "shop"), "the `bucket` of a preview has a digit");
+    assert_fault(&body("s3: {bucket: 'shop-#', root: r}", "shop-2"), "a name that begins with `shop-2`");
+    assert_eq!(warnings("cloudformation: {stack: 'shop-pr-#', template: t}"), 0);
+    assert_eq!(warnings("cloudformation: {stack: 'shop-storefront-preview-#', template: t}"), 1);
 }
 
 #[test]
