@@ -34,7 +34,7 @@ struct Printed<'a> {
     /// The newest run of each trigger.
     runs: &'a std::collections::BTreeMap<String, u64>,
     teardown_run: Option<u64>,
-    #[serde(with = "rfc3339::option")]
+    #[serde(with = "rfc3339::optional")]
     expires: Option<Timestamp>,
 }
 
