@@ -11,7 +11,7 @@ use towpath_core::task::{Artifact, Fault, RunId, Success};
 
 use crate::archive::{ArchiveError, Entry, Kind, LayeredArchive, Sha256Writer};
 use crate::engine::blocking;
-use crate::{Engine, Result};
+use crate::{Engine, EngineError, Result};
 
 /// A script larger than this is not searched for the files that it calls.
 const SCRIPT_BYTES: usize = 256 << 10;
@@ -51,6 +51,25 @@ impl Engine {
         let Some(RunRecord { plan: Some(plan), .. }) = self.get(&keys::run(run)).await? else { return Ok(false) };
         let has_aws = self.plan(&plan).await?.steps.iter().any(|step| self.runs_remotely(step));
         Ok(has_aws && self.is_rehearsal(run).await?)
+    }
+
+    /// Refuses to continue a run in the wrong kind of process. Rehearsing what the run did on AWS would report a
+    /// deployment that never happened, and the reverse would deploy what was only rehearsed.
+    pub(crate) async fn check_aws_mode(&self, run: &RunId, has_lane: impl Fn(&String) -> bool) -> Result<()> {
+        let Some(RunRecord { plan: Some(plan), .. }) = self.get(&keys::run(run)).await? else { return Ok(()) };
+        if self.is_rehearsal_under_aws(run).await? {
+            return Err(EngineError::Refused(format!(
+                "{run} was begun without `--aws`, so none of it may act on AWS; nothing was changed. Leave out `--aws`, \
+                 or choose a run that had it"
+            )));
+        }
+        let plan = self.plan(&plan).await?;
+        let mut remote = plan.steps.iter().filter(|step| step.runs_on_aws && has_lane(&plan.lanes[step.lane].id));
+        let Some(step) = remote.find(|step| !self.runs_remotely(step)) else { return Ok(()) };
+        Err(EngineError::Refused(format!(
+            "{run} did {} on AWS, so this needs `--aws` too; nothing was changed",
+            step.id
+        )))
     }
 
     /// Returns the content digest of each of a step's artifacts, by blob key. An unreadable artifact is left out, and

@@ -36,6 +36,9 @@ pub enum EngineError {
     /// A record was stored by a newer towpath, or is damaged.
     #[error("{0}")]
     Unreadable(String),
+    /// What a person asked for cannot be done, and nothing was changed.
+    #[error("{0}")]
+    Refused(String),
 }
 
 /// A result whose error is an [`EngineError`], unless it names another type.

@@ -112,6 +112,7 @@ impl From<EngineError> for ApiError {
             EngineError::Port(fault) if fault.kind == FaultKind::Error(ErrorReason::MissingResource) => {
                 ApiError::NotFound(fault.message)
             }
+            EngineError::Refused(why) => ApiError::Refused(why),
             error => ApiError::Unavailable(error.to_string()),
         }
     }

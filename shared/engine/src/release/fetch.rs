@@ -16,7 +16,7 @@ use towpath_core::trigger::Triggering;
 
 use crate::archive::LayeredArchive;
 use crate::engine::blocking;
-use crate::{Engine, Result};
+use crate::{Engine, EngineError, Result};
 
 /// The number of recent runs that are searched for an archive of the branch's head.
 const RECENT_RUNS: u64 = 20;
@@ -258,10 +258,10 @@ impl Engine {
         registration: &Registration,
         triggering: &Triggering,
         scope: &Scope,
-    ) -> Result<BTreeMap<String, PinnedSource>, crate::api::ApiError> {
+    ) -> Result<BTreeMap<String, PinnedSource>> {
         let heads = self.further_heads(registration, triggering).await?;
         let pinned = self.archive_further(registration, triggering, &heads, scope).await?;
-        pinned.map_err(|why| crate::api::ApiError::Refused(format!("{why}; nothing was started")))
+        pinned.map_err(|why| EngineError::Refused(format!("{why}; nothing was started")))
     }
 
     /// Returns the last valid pipeline file at the branch's head, if the pipeline has had triggers or further sources.

@@ -10,6 +10,7 @@ mod teardown;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use towpath_core::decide::Refusal;
 use towpath_core::decide::create::{self, NewRun};
 use towpath_core::decide::{Transaction, pull_requests::check_may_run, source as rules};
 use towpath_core::plan::{Graph, Plan};
@@ -19,7 +20,6 @@ use towpath_core::task::RunId;
 use towpath_core::time::Span;
 
 pub(crate) use self::fetch::RunRequest;
-use crate::api::ApiError;
 use crate::ports::Wake;
 use crate::{Engine, EngineError, Result};
 
@@ -60,10 +60,10 @@ const STARTS_PER_POLL: usize = 10;
 
 impl Engine {
     /// Stores the plan and creates its run.
-    pub async fn release(&self, release: Release) -> Result<RunId, ApiError> {
+    pub async fn release(&self, release: Release) -> Result<RunId> {
         let Release { plan, spec, warnings, auto_approve, all } = release;
         let pipeline = plan.name.clone();
-        let plan = self.add_source_digests(plan, &spec.archive().key).await.map_err(EngineError::from)?;
+        let plan = self.add_source_digests(plan, &spec.archive().key).await?;
         let plan = Ok(self.store_plan(plan).await?);
         let (nonce, options) = (self.nonce(), RunOptions { all, ..RunOptions::default() });
         self.create(&NewRun { pipeline, plan, spec, nonce, warnings, auto_approve, options, only: Vec::new() }).await
@@ -88,13 +88,15 @@ impl Engine {
     }
 
     /// Creates a run that a person asked for.
-    pub(crate) async fn create(&self, new: &NewRun) -> Result<RunId, ApiError> {
+    pub(crate) async fn create(&self, new: &NewRun) -> Result<RunId> {
         let rule = |tx: &mut Transaction| {
             let number = new.spec.scope.pull_request();
             number.map_or(Ok(()), |number| check_may_run(tx, &new.pipeline, number, new.spec.revision()))?;
-            Ok::<_, towpath_core::decide::Refusal>(create::create(tx, new))
+            Ok(create::create(tx, new))
         };
-        Ok(self.request_session().apply(rule).await??)
+        self.request_session().apply(rule).await?.map_err(
+            |(Refusal::TooLate(why) | Refusal::NotFound(why) | Refusal::Forbidden(why))| EngineError::Refused(why),
+        )
     }
 
     /// Creates the runs that the pipeline's triggers ask for. The branch comes first, because its pipeline file says

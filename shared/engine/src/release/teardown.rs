@@ -8,7 +8,6 @@ use towpath_core::decide::teardown::{self, Deployed, Next, TeardownRun};
 use towpath_core::record::{Key, PullRequestRecord, RunOptions, Scope, keys};
 use towpath_core::task::RunId;
 
-use crate::api::ApiError;
 use crate::{Engine, Result};
 
 /// How many of a scope's records one commit deletes.
@@ -23,7 +22,7 @@ impl Engine {
     }
 
     /// Does all of a teardown that can be done now. Returns the run that it waits for, if there is one.
-    pub(crate) async fn advance_teardown(&self, pipeline: &str, number: u64) -> Result<Option<u64>, ApiError> {
+    pub(crate) async fn advance_teardown(&self, pipeline: &str, number: u64) -> Result<Option<u64>> {
         let scope = Scope::of_pull_request(number);
         // What a lane holds is forgotten, or the next run would skip it as unchanged although it has been deleted.
         let lanes = [keys::lanes_of(&scope), keys::stages_of(&scope)];
@@ -60,7 +59,7 @@ impl Engine {
         self.session().apply(|tx| teardown::count(tx, pipeline, record, ended)).await
     }
 
-    async fn plan_teardown(&self, pipeline: &str, record: &PullRequestRecord) -> Result<Option<NewRun>, ApiError> {
+    async fn plan_teardown(&self, pipeline: &str, record: &PullRequestRecord) -> Result<Option<NewRun>> {
         let (number, state) = (record.pull.number, record.teardown.clone().unwrap_or_default());
         let scope = Scope::of_pull_request(number);
         let deployed = self.deployed_by(pipeline, &scope, record).await?;

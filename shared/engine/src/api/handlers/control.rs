@@ -94,22 +94,6 @@ impl UnfreezeLanes {
 }
 
 impl Engine {
-    /// Refuses to continue a run in the wrong kind of process. Rehearsing what the run did on AWS would report a
-    /// deployment that never happened, and the reverse would deploy what was only rehearsed.
-    pub(crate) async fn check_aws_mode(&self, run: &RunId, has_lane: impl Fn(&String) -> bool) -> Result<(), ApiError> {
-        let Some(plan) = self.run_record(run).await?.plan else { return Ok(()) };
-        if self.is_rehearsal_under_aws(run).await? {
-            return Err(ApiError::Refused(format!(
-                "{run} was begun without `--aws`, so none of it may act on AWS; nothing was changed. Leave out `--aws`, \
-                 or choose a run that had it"
-            )));
-        }
-        let plan = self.plan(&plan).await?;
-        let mut remote = plan.steps.iter().filter(|step| step.runs_on_aws && has_lane(&plan.lanes[step.lane].id));
-        let Some(step) = remote.find(|step| !self.runs_remotely(step)) else { return Ok(()) };
-        Err(ApiError::Refused(format!("{run} did {} on AWS, so this needs `--aws` too; nothing was changed", step.id)))
-    }
-
     /// Returns the lanes that have records. A lane that has left the pipeline file can therefore still be rolled back.
     async fn recorded_lanes(&self, pipeline: &str, within: &str) -> Result<Vec<String>, EngineError> {
         let records = self.lane_records(pipeline, &Scope::DEFAULT).await?;
