@@ -224,5 +224,5 @@ fn a_step_gets_the_role_of_its_runs_trigger_and_never_that_of_another() {
     }
     let roles = Vec::from_iter(world.operations("app.run").into_iter().map(|it| it.task.role));
     assert_eq!(roles, [Some("push-role".into()), Some("review-role".into())]);
-    world.expect(3, "blocked", &[("app.run", "error: AccessDenied")]);
+    world.expect(3, "error", &[("app.run", "error: AccessDenied")]);
 }

@@ -115,7 +115,11 @@ fn a_file_that_lets_pull_requests_share_what_other_triggers_use_is_refused() {
         ("secret: npm", "secret: git-token", "which the source uses"),
         ("secret: npm", "secret: towpath/webhook/shop", "which the source uses"),
         ("secret: test-db", r#"secret: "live-${{ pull-request.number }}""#, "secret:live-db"),
-        ("stack: shop-live", "stack: shop-pr-2024", "the stack `stack/shop-pr-2024/*`"),
+        (
+            "{run: ./drop.sh, env: {DB: {secret: test-db}}}",
+            "{lambda: {function: mend}}",
+            "the function `function:mend`",
+        ),
     ] {
         let refusal = templates(&one_account.replace(from, to), &[]).unwrap_err();
         assert!(refusal.contains(says), "{to}: {refusal}");

@@ -61,6 +61,8 @@ class CloudFormation(Service):
             emulator.wrap(f"{_MODULE}.{module}", "_provision_resource", self._create_resource)
             emulator.wrap(f"{_MODULE}.{module}", "_update_resource", self._update_resource)
             emulator.wrap(f"{_MODULE}.{module}", "_delete_resource", self._delete_resource)
+        for module in ("changesets", "engine", "handlers", "stacks"):
+            emulator.wrap(f"{_MODULE}.{module}", "_evaluate_conditions", _conditions)
         emulator.wrap(f"{_MODULE}.stacks", "_property_recreation", _recreation)
         emulator.wrap("core.iam_actions", "extract_resource_arn", self._resource_of)
         emulator.wrap(f"{_MODULE}.stacks", "_sends_back_failed_update", self._rollback_touches)
@@ -305,6 +307,23 @@ class CloudFormation(Service):
             if nested := self._nested_change_sets.get((reply["ChangeSetId"], change["LogicalResourceId"])):
                 change["ChangeSetId"] = nested
         return reply | {"Changes": changes[start:end]} | ({"NextToken": str(end)} if end < len(changes) else {})
+
+
+def _conditions(evaluate: Callable[[Json, Json], Json], template: Json, parameters: Json) -> Json:
+    """Evaluates a template's conditions. ministack knows neither `AWS::AccountId` nor `Fn::Split` in them."""
+    parameters = parameters | {"AWS::AccountId": {"Value": emulator.current_location().account}}
+
+    def split(value: Any) -> Any:
+        match value:
+            case {"Fn::Split": [separator, {"Ref": name}]} if name in parameters:
+                return parameters[name]["Value"].split(separator)
+            case dict():
+                return {key: split(item) for key, item in value.items()}
+            case list():
+                return [split(item) for item in value]
+        return value
+
+    return evaluate(template | {"Conditions": split(template.get("Conditions", {}))}, parameters)
 
 
 @cache
