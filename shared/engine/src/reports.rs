@@ -81,7 +81,7 @@ impl Engine {
                     continue;
                 }
                 Err(EngineError::Port(fault)) => fault,
-                Err(EngineError::Unreadable(why)) => Fault::needs_repair(why),
+                Err(EngineError::Unreadable(why) | EngineError::Refused(why)) => Fault::needs_repair(why),
                 Err(error @ EngineError::Store(_)) => return Err(error),
             };
             tracing::warn!(?subject, %fault, "a report waits in the outbox");
