@@ -7,6 +7,7 @@ use std::{fs, io};
 use towpath_core::checkout::{Conversion, Exclusions, incomplete};
 use towpath_core::file_name;
 use towpath_core::registration::{Commit, DIRTY};
+use towpath_core::source::{LocalGit, SourceSpec, facts};
 use towpath_core::task::{Artifact, Fault, pipeline_prefix};
 use towpath_engine::archive::{DiskFile, Selection, Sha256Writer, name_of, path_of};
 use towpath_engine::blocking;
@@ -95,6 +96,8 @@ fn add_plain_folder(packer: &mut Packer, root: &Path, home: &Path) -> Result<(),
 fn describe(git: &Git, is_changed: bool) -> Result<Option<Commit>, Fault> {
     let Some(head) = git.resolve("HEAD")? else { return Ok(None) };
     let mut commit = git.commit(&head)?;
+    let ((repository, folder), branch) = (git.top_and_prefix()?, git.current_branch().unwrap_or_default());
+    commit.facts.extend(facts::of_source(&SourceSpec::Git(LocalGit { repository, branch, folder })));
     if is_changed {
         commit.revision += DIRTY;
         // Messages and pages shorten the revision and so lose its suffix. The subject must therefore mention the
