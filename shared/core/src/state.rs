@@ -16,6 +16,7 @@ pub enum WaitReason {
     Frozen,
     Backoff,
     Stopping,
+    Comparing,
 }
 
 /// Why a step is blocked. The step continues once someone has repaired the cause.

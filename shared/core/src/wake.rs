@@ -15,6 +15,8 @@ pub enum Wake {
     Step { run: RunId, step: String, due: Option<Timestamp> },
     /// Read the branch's head. This may take minutes, because it archives the source.
     Source { pipeline: String },
+    /// Compare the run's commit with the revisions that its lanes would replace. This reads the source.
+    Compare { run: RunId },
     /// Go on with the teardown of a pull request's previews, if one is due.
     Teardown { pipeline: String, pull_request: u64 },
     /// Send the commit statuses and comments that wait. Like `Source`, this needs the source's credentials.

@@ -95,6 +95,10 @@ impl Engine {
             Wake::Report { pipeline } => {
                 self.send_reports(pipeline).instrument(tracing::info_span!("report", pipeline)).await
             }
+            Wake::Compare { run } => {
+                let span = tracing::info_span!("compare", pipeline = run.pipeline, run = run.number);
+                self.compare(run).instrument(span).await
+            }
             Wake::Source { pipeline } => {
                 self.follow_source(pipeline).instrument(tracing::info_span!("source", pipeline)).await
             }

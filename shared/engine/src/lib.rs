@@ -8,6 +8,7 @@ mod approvals;
 pub mod archive;
 pub mod bake;
 mod claims;
+mod comparisons;
 mod contents;
 mod coordinator;
 mod engine;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towpath_core::decide::sweep;
+use towpath_core::decide::{environments, sweep};
 use towpath_core::record::{PipelineRecord, StepRecord, keys};
 use towpath_core::task::RunId;
 use towpath_core::time::{Span, Timestamp};
@@ -88,6 +88,9 @@ impl Engine {
         let steps = self.steps(run, "").await?;
         self.session().apply(|tx| sweep::resend_lost_signals(tx, run, &steps)).await?;
         let mut timers = vec![Timer { wake: Wake::Run { run: run.clone() }, at: self.now() }];
+        if !environments::comparing(&lanes).is_empty() {
+            timers.push(Timer { wake: Wake::Compare { run: run.clone() }, at: self.now() });
+        }
         timers.extend(choose(run, &steps, self.now()));
         self.set_timers(timers).await
     }

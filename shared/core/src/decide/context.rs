@@ -6,10 +6,10 @@ use super::Transaction;
 use crate::hint::{SCOPE, shell_word};
 use crate::plan::{Children, Graph, LaneIx, StageIx, StepIx};
 use crate::record::{
-    Freezes, HistoryEntry, LaneProgress, LaneRecord, Override, RunRecord, StageProgress, StageRecord, StepPosition,
+    Freezes, HistoryEntry, LaneProgress, LaneRecord, Override, RunRecord, Series, StageProgress, StageRecord, StepPosition,
     StepRecord, Work, keys,
 };
-use crate::registration::DIRTY;
+use crate::registration::{DIRTY, PUSH_TRIGGER};
 use crate::task::RunId;
 use crate::wake::Wake;
 
@@ -35,6 +35,15 @@ impl<'d, 'a> RunContext<'d, 'a> {
 
     pub fn number(&self) -> u64 {
         self.record.run.number
+    }
+
+    pub fn series(&self) -> Series {
+        self.record.series()
+    }
+
+    /// Returns whether runs of several series may use the scope's lanes, and makes the commit depend on that.
+    pub fn has_several_series(&mut self) -> bool {
+        self.freezes_key().and_then(|id| self.tx.get(&id)).is_some_and(|freezes| freezes.has_several_series)
     }
 
     /// Returns the id of another run of the same pipeline.
@@ -113,7 +122,17 @@ impl<'d, 'a> RunContext<'d, 'a> {
         let overrides = past.iter().chain(options.overrides.get(&Override::Branch)).map(Override::to_string);
         let overrides = overrides.collect::<Vec<_>>().join(",");
         let overrides = if overrides.is_empty() { overrides } else { format!(" --override {overrides} --reason TEXT") };
-        format!("towpath start{revision}{overrides}{SCOPE}")
+        let origin = match spec.scope.pull_request() {
+            Some(number) => format!(" --pull-request {number}"),
+            None if spec.trigger.name == PUSH_TRIGGER => revision,
+            None => format!(" --trigger {}{revision}", shell_word(&spec.trigger.name)),
+        };
+        let is_given = |(name, value): &(&String, &String)| {
+            self.plan.inputs.get(*name).is_none_or(|input| input.default.as_ref() != Some(*value))
+        };
+        let input = |(name, value)| format!(" --input {}", shell_word(&format!("{name}={value}")));
+        let inputs: String = spec.inputs.iter().filter(is_given).map(input).collect();
+        format!("towpath start{origin}{inputs}{overrides}{SCOPE}")
     }
 
     pub fn put_step(&mut self, step: &StepRecord) {
@@ -188,8 +207,12 @@ impl<'d, 'a> RunContext<'d, 'a> {
 
     pub fn change_shared_lane<T>(&mut self, lane: LaneIx, change: impl FnOnce(&mut LaneRecord) -> T) -> T {
         let before = self.shared_lane(lane);
-        let id = self.lane_key(lane);
-        self.change(&id, before, change)
+        let (id, me, series) = (self.lane_key(lane), self.number(), self.series());
+        self.change(&id, before, |record| {
+            let answer = change(record);
+            record.note_series(me, series);
+            answer
+        })
     }
 
     pub fn shared_stage(&mut self, stage: StageIx) -> StageRecord {

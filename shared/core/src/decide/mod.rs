@@ -31,6 +31,7 @@ use std::sync::Arc;
 
 pub use self::approval::{notification, votes};
 pub use self::control::{freezes, register, retry, rollback};
+pub use self::lane::environments;
 pub use self::run::{advance, create, rebuilds, source, sweep};
 pub use self::step::poll;
 pub use self::transaction::Transaction;

@@ -30,6 +30,9 @@ pub struct ApprovalRequest {
     /// A description of the losses that this request shows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub destroys: Option<String>,
+    /// A description of what the run would remove from the environment, which another series deployed there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub removes: Option<String>,
     /// Whether approving releases again what a rollback removed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub undoes_rollback: bool,
@@ -67,6 +70,8 @@ pub enum ApprovalCause {
     Protected,
     /// The step would destroy data.
     DataLoss,
+    /// The run's commit lacks what the lane's environment holds from another series.
+    Removal,
 }
 
 impl ApprovalRequest {
@@ -133,9 +138,12 @@ impl ApprovalRequest {
         Timestamp(self.expires.0.saturating_sub_unsigned(notice.0))
     }
 
-    /// Returns a digest of the risks that an approver must read first: destroyed data, or a rollback that would be
-    /// undone. Two lanes that would lose the same resources have the same digest. An ordinary approval has `None`.
+    /// Returns a digest of the risks that an approver must read first: destroyed data, removed commits, or a rollback
+    /// that would be undone. Two lanes that would lose the same have the same digest. An ordinary approval has `None`.
     pub fn risk_digest(&self) -> Option<String> {
+        if let Some(removes) = &self.removes {
+            return Some(digest(removes));
+        }
         let losses: BTreeSet<_> = self.losses.values().filter(|_| self.destroys.is_some()).collect();
         (self.destroys.is_some() || self.undoes_rollback)
             .then(|| digest(json!([losses, self.undoes_rollback]).to_string()))
@@ -155,6 +163,7 @@ impl ApprovalRequest {
                 (None, Some(format!("it would enter {}", accounts.as_deref().unwrap_or("a protected account"))))
             }
             ApprovalCause::DataLoss => (None, None),
+            ApprovalCause::Removal => (None, self.removes.as_ref().map(|removes| format!("it removes {removes}"))),
         };
         let parts: Vec<_> = [destroys, opens, cause].into_iter().flatten().collect();
         (!parts.is_empty()).then(|| parts.join("; "))

@@ -1,10 +1,13 @@
 //! The record that holds all the freezes of one pipeline.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Series, is_default};
 use crate::hint::SCOPE;
+use crate::registration::PUSH_TRIGGER;
 use crate::time::{Timestamp, rfc3339};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,12 +19,18 @@ pub struct Freezes {
     /// The newest manual rollbacks, which are kept after their freezes are lifted. They are stored here because every
     /// lane reads this record before it begins.
     pub undone: Vec<UndoneRuns>,
+    /// Whether a run of a series other than the default has begun. It is stored here for the same reason, so that a
+    /// pipeline with only the `push` trigger reads and writes nothing for the sake of other triggers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_several_series: bool,
 }
 
-/// The range of runs whose release to a stage or a lane a person has rolled back.
+/// The range of one series' runs whose release to a stage or a lane a person has rolled back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UndoneRuns {
     pub lane: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub series: Series,
     pub runs: RangeInclusive<u64>,
     pub rollback: u64,
 }
@@ -39,6 +48,9 @@ pub struct Freeze {
     pub since: Timestamp,
     /// The number of the rollback run that made the freeze, if one did.
     pub rollback: Option<u64>,
+    /// The triggers whose runs had the stage or the lane when it was frozen. It is empty if only `push` had it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub triggers: BTreeSet<String>,
 }
 
 /// Returns whether the stage, lane or step `id` is `outer` or a part of it.
@@ -47,6 +59,11 @@ pub fn is_within(id: &str, outer: &str) -> bool {
 }
 
 impl Freeze {
+    /// Returns whether the trigger's runs had the stage or the lane when it was frozen.
+    pub fn was_known_to(&self, trigger: &str) -> bool {
+        self.triggers.contains(trigger) || (self.triggers.is_empty() && trigger == PUSH_TRIGGER)
+    }
+
     pub fn covers(&self, lane: &str) -> bool {
         self.lane.as_deref().is_none_or(|frozen| is_within(lane, frozen))
     }

@@ -12,6 +12,8 @@
 //! | `run#P#0` | `cursor#…`, `fetching#…`, `refs…`, `schedules`, `scope@SCOPE`, `pull#N` | what the creation of the next run reads and writes |
 //! | `run#P#0` | `report#…`, `reporter`, `comment#N` | the reports that wait for the git host, and its comments |
 //! | `run#P#status#HASH` | `-` | the commit status that the git host shows |
+//! | `run#P#0` | `lanes#TRIGGER`, `environment#NAME` | [`LaneNames`] and [`EnvironmentRecord`], with several triggers |
+//! | `run#P#N` | `compared#DIGEST` | [`Comparison`] |
 //! | `audit#P` | the time, then a unique suffix | the audit trail, which is never removed |
 //! | `link#HASH`, `operation#ID` | `-` | the run that a link or an event belongs to |
 //! | `retention` | name | [`Ledger`] |
@@ -28,6 +30,7 @@ use super::{
     ScheduleCursor, Scope, ScopeRecord, StageProgress, StageRecord, StepRecord, digest,
 };
 use crate::forge::CommitStatus;
+use super::{Comparison, EnvironmentRecord, LaneNames, environment_name};
 use crate::record::audit::AuditEntry;
 use crate::registration::Registration;
 use crate::task::{Resource, RunId};
@@ -116,6 +119,20 @@ pub fn pull_request(pipeline: &str, number: u64) -> Id<PullRequestRecord> {
 
 pub(crate) fn scope(pipeline: &str, scope: &Scope) -> Id<ScopeRecord> {
     Id::new(next_run_partition(pipeline), format!("scope{}", scope.key_suffix()))
+}
+
+/// Returns the key of the lane names of a trigger other than `push`, in the default scope.
+pub(crate) fn lane_names(pipeline: &str, trigger: &str) -> Id<LaneNames> {
+    Id::new(next_run_partition(pipeline), format!("lanes#{trigger}"))
+}
+
+/// Returns the key of the lane's environment. It is in this partition because the function that reads sources writes it.
+pub fn environment(pipeline: &str, lane: &str) -> Id<EnvironmentRecord> {
+    Id::new(next_run_partition(pipeline), format!("environment#{}", environment_name(lane)))
+}
+
+pub fn comparison(run: &RunId, revision: &str) -> Id<Comparison> {
+    Id::new(run_partition(run), format!("compared#{}", digest(revision)))
 }
 
 /// Returns the key of audit entries. With an empty `unique`, the key sorts just before every record of that time.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Composition, RemovedRelease, is_default};
+use super::{Composition, Marks, RemovedRelease, Series, Turn, is_default};
 use crate::text::some_of;
 use crate::time::Timestamp;
 
@@ -18,13 +18,19 @@ const MAX_REMOVED: usize = 100;
 pub struct LaneRecord {
     /// The run that holds the lane lock.
     pub holder: Option<u64>,
-    /// The highest run that has locked the lane, not counting rollbacks. No lower run may enter.
+    /// This field and the next two are the [`Marks`] of the default series. Read them through [`LaneRecord::marks`].
     #[serde(rename = "mark")]
     pub highest_run: u64,
-    /// The highest run at the time of the last rollback. That run may not deploy here again either.
     pub undone: u64,
-    /// The highest run that was approved here. It supersedes the pending approvals of lower runs.
     pub approved: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) other_marks: BTreeMap<Series, Marks>,
+    /// The series of the run that locked the lane last, not counting rollbacks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_series: Series,
+    /// Read this through [`LaneRecord::series_of`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) series: BTreeMap<u64, Series>,
     /// The lane queue: the runs with a step that waits for the lock.
     pub waiting: BTreeSet<u64>,
     /// The waiting runs that go first: rollbacks, and hotfixes that override a freeze or a window.
@@ -82,6 +88,8 @@ pub struct LaneSuccess {
     /// Whether the lane's plan step found no work, so that the lane still holds what the previous success deployed.
     #[serde(skip_serializing_if = "is_default")]
     pub was_idle: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub turn: Turn,
 }
 
 impl LaneSuccess {
@@ -128,12 +136,17 @@ pub struct LaneContents {
     /// The rollback that has begun here and has not succeeded.
     #[serde(skip_serializing_if = "is_default")]
     pub rollback: Option<u64>,
+    /// The turn of `run`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub turn: Turn,
 }
 
 impl LaneRecord {
-    /// Returns the newer run that has locked the lane or been approved in it, which supersedes the approvals of `run`.
-    pub fn superseding_run(&self, run: u64) -> Option<u64> {
-        Some(self.highest_run.max(self.approved)).filter(|&newest| newest > run && self.holder != Some(run))
+    /// Returns the newer run of the series that has locked the lane or been approved in it, which supersedes the
+    /// approvals of `run`.
+    pub fn superseding_run(&self, run: u64, series: &Series) -> Option<u64> {
+        let marks = self.marks(series);
+        Some(marks.highest_run.max(marks.approved)).filter(|&newest| newest > run && self.holder != Some(run))
     }
 
     /// Returns what is deployed in the lane, or `None` if no run has ever begun it.
@@ -148,6 +161,18 @@ impl LaneRecord {
     /// Returns the lane's successes, newest first.
     pub fn successes(&self) -> impl Iterator<Item = &LaneSuccess> {
         self.last_success.iter().chain(self.earlier.iter().rev())
+    }
+
+    /// Returns the successes from before `run` deployed, newest first. `run` is the lane's last run, or has succeeded.
+    pub fn successes_before(&self, run: u64) -> impl Iterator<Item = &LaneSuccess> {
+        self.successes().skip(self.successes().position(|success| success.run == run).map_or(0, |at| at + 1))
+    }
+
+    /// Returns the runs that have deployed since the success of run `to`, each with its series, newest first.
+    pub fn runs_since(&self, to: u64) -> impl Iterator<Item = (u64, Series)> {
+        let successes = self.successes().map(|success| (success.run, success.turn.series.clone()));
+        let contents = self.contents().map(|contents| (contents.run, contents.turn.series));
+        contents.into_iter().chain(successes).take_while(move |(run, _)| *run != to)
     }
 
     /// Returns the runs that a skip or a rollback of the lane can refer to. Retention must keep them.
@@ -188,7 +213,7 @@ impl LaneRecord {
     /// lane.
     pub fn rollback_targets(&self) -> Vec<&LaneSuccess> {
         let Some((undone, content)) = self.to_undo() else { return Vec::new() };
-        let earlier = self.successes().filter(|success| success.run < undone && self.removal_of(success).is_none());
+        let earlier = self.successes_before(undone).filter(|success| self.removal_of(success).is_none());
         let (same, mut other): (Vec<_>, Vec<_>) = earlier.partition(|success| success.has(content.as_ref()));
         // A release that has the same sources or deploys the same things probably has the same fault, so it sorts last.
         let own = self.successes().find(|success| success.run == undone).map(|success| success.composition.clone());
@@ -220,6 +245,7 @@ impl LaneRecord {
         if self.last_success.as_ref().is_some_and(|last| last.run == contents.run) {
             self.last_success = self.earlier.pop();
         }
+        self.earlier.retain(|earlier| earlier.run != contents.run);
         self.last_begun = Some(contents);
     }
 
@@ -230,13 +256,15 @@ impl LaneRecord {
 
     /// Records a success, and trims the earlier successes to their limit.
     pub fn succeed(&mut self, released: LaneSuccess) {
-        self.last_begun = Some(LaneContents { run: released.run, is_complete: true, ..LaneContents::default() });
+        let (run, turn) = (released.run, released.turn.clone());
+        let begun = self.last_begun.replace(LaneContents { run, turn, is_complete: true, ..LaneContents::default() });
+        let is_release = begun.is_none_or(|begun| begun.rollback.is_none());
         self.removed.retain(|removed| !released.is_removed_by(removed));
         // A later release has either changed those files or been requested by a person, so the files are no longer
         // evidence. A rehearsal proves nothing about what ran on AWS, nor the reverse.
         let elsewhere = released.composition.as_ref().is_some_and(|composition| composition.elsewhere);
         let settled =
-            self.removed.iter_mut().filter(|it| it.run < released.run && it.composition.elsewhere == elsewhere);
+            self.removed.iter_mut().filter(|it| is_release && it.composition.elsewhere == elsewhere);
         settled.for_each(|removed| removed.changed.clear());
         if let Some(last) = self.last_success.take().filter(|last| last.run != released.run) {
             let repeats = |older: &LaneSuccess| older.has(last.content()) && last.skipped.is_subset(&older.skipped);
@@ -274,7 +302,7 @@ impl LaneRecord {
         let revision = contents.revision.or(success.map(|success| success.revision.clone()));
         let mut undone =
             vec![(contents.run, contents.content.filter(|_| contents.rollback.is_none()), contents.composition)];
-        while let Some(last) = self.last_success.clone().filter(|last| last.run > to) {
+        while let Some(last) = self.last_success.clone().filter(|last| last.run != to) {
             undone.push((last.run, last.content().cloned(), last.composition));
             self.last_success = self.earlier.pop();
         }
@@ -286,7 +314,7 @@ impl LaneRecord {
             self.removed.push(removed.with_composition(composition.as_ref(), target.composition.as_ref()));
         }
         self.removed.drain(..self.removed.len().saturating_sub(MAX_REMOVED));
-        self.undone = self.highest_run;
+        self.undo_runs();
         self.last_begun = Some(LaneContents {
             run: contents.run,
             content: target.content().cloned(),
@@ -294,6 +322,7 @@ impl LaneRecord {
             expected_fingerprint: target.fingerprint,
             revision,
             rollback: Some(rollback),
+            turn: contents.turn,
             ..LaneContents::default()
         });
     }

@@ -8,6 +8,7 @@ mod approval;
 pub mod audit;
 mod composition;
 mod cursor;
+mod environment;
 mod freezes;
 mod inventory;
 pub mod keys;
@@ -20,6 +21,7 @@ mod pipeline;
 mod pull_request;
 mod report;
 mod run;
+mod series;
 mod spec;
 mod step;
 mod work;
@@ -32,6 +34,7 @@ use serde::{Deserialize, Serialize};
 pub use self::approval::{ApprovalCause, ApprovalRequest};
 pub use self::composition::{Composition, RemovedRelease};
 pub use self::cursor::{Cursor, Fetching, FollowedRef, RefIndex, RefShard, ReviewedFile, ScheduleCursor, SourceOutage};
+pub use self::environment::{Comparison, Deployment, EnvironmentRecord, Replacing, environment_name};
 pub use self::freezes::{Freeze, Freezes, UndoneRuns, is_within};
 pub use self::inventory::InventoryEntry;
 pub use self::lane::{EARLIER_SUCCESSES, LaneContents, LaneRecord, LaneSuccess};
@@ -46,6 +49,7 @@ pub use self::run::{
     ApprovalNotification, CancelMode, Ending, History, HistoryEntry, LaneProgress, Lease, Outcome, Paused, Provenance,
     RunRecord, RunSignal, Skips, StageProgress, StepCounts, Upstream, Wait,
 };
+pub use self::series::{Marks, Series, Turn};
 pub use self::spec::{PinnedSource, PinnedSources, RunSpec, RunTrigger, Scope};
 pub use self::step::{
     Attempt, ChildProgress, Closing, OpenedAccounts, Phase, RefusedAttempts, StepPosition, StepRecord, StepSummary,

@@ -29,6 +29,9 @@ pub struct RunOptions {
     /// target changed.
     #[serde(skip_serializing_if = "is_default")]
     pub renamed_since: u64,
+    /// Whether the run is of a `branch` trigger, each of whose branches is a [series](super::Series) of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_for_branch: bool,
 }
 
 /// A check that a hotfix may bypass.
@@ -60,6 +63,9 @@ pub struct Rollback {
     pub to: u64,
     /// The newest run that had deployed to those lanes. The rollback skips a lane that has since received a newer run.
     pub undoes: u64,
+    /// The number of the last [turn](super::Turn) that any run had had in those lanes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turn: u64,
     pub stage: StageIx,
     pub lanes: IndexSet,
     /// Whether `on-failure` created the rollback.

@@ -66,6 +66,10 @@ impl LaneNames {
         if self.lane_names.replace(names.clone()).is_some_and(|earlier| earlier != names) {
             self.lane_changes = [self.lane_changes[1], number];
         }
+        self.renamed_since()
+    }
+
+    pub fn renamed_since(&self) -> u64 {
         self.lane_changes[0]
     }
 
@@ -94,6 +98,9 @@ pub struct StageRecord {
     pub undone: u64,
     /// The number of that rollback's run.
     pub undone_by: u64,
+    /// How many [turns](super::Turn) runs have had in the stage's lanes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub turns: u64,
 }
 
 /// An approval link, which lets one approver vote on one stage of one run.

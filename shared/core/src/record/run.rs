@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Composition, IndexSet, OpenedAccounts, RemovedRelease, RunOptions, RunSpec, Work, is_default};
+use super::{Composition, IndexSet, OpenedAccounts, RemovedRelease, Replacing, RunOptions, RunSpec, Work, is_default};
 use crate::approval::Vote;
 use crate::plan::StageIx;
 use crate::state::{RunState, StepState, WaitReason};
@@ -275,6 +275,15 @@ pub struct LaneProgress {
     /// In a rollback, a sentence that names what the undone runs deployed and no step of this run replaces.
     #[serde(skip_serializing_if = "is_default")]
     pub left_behind: Option<String>,
+    /// Whether the run has unlocked the lane midway for a run of another series. `begun` is then false again, and
+    /// `touched` and `lent_slot` are true.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lent_lock: bool,
+    /// In a lane that had to begin again after it lent its lock, the time until which it does not lend the lock again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keeps_lock_until: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub replacing: Replacing,
 }
 
 /// The effects of false `if`s on one lane in one run.
@@ -299,6 +308,15 @@ pub struct Wait {
     pub reason: WaitReason,
     pub ahead: Option<u64>,
     pub message: String,
+    /// Whether the wait may be long, or may depend on this run's own tests. No other run then waits for those tests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_held_up: bool,
+}
+
+impl Wait {
+    pub fn new(reason: WaitReason, ahead: Option<u64>, message: String) -> Wait {
+        Wait { reason, ahead, message, is_held_up: false }
+    }
 }
 
 /// The progress of one run in one stage.

@@ -62,6 +62,8 @@ pub enum Work {
     ResetSteps { lane: LaneIx, next: StepIx, retried: IndexSet },
     /// Resets the children of a retried step.
     ResetChildren { step: StepIx, plan: String, next: usize },
+    /// Resets a step, or a child of it, in a lane that begins again because another run has deployed in between.
+    RestartStep { step: StepIx, child: usize },
     /// Reports the steps that a retry has kept to their dependents again.
     Replay { lane: LaneIx },
     /// Restarts the run if its self-update had to wait for other steps.
@@ -82,6 +84,10 @@ pub enum LaneWork {
     #[serde(rename = "tell_turned_off")]
     ReportTurnedOff,
     LendSlot,
+    /// Asks people to approve the removal of what the lane's environment holds from another series.
+    AskToRemove,
+    /// Begins the lane again from its first step.
+    Restart,
     /// Signals the runs in the lane queue that this run is not testing the lane.
     #[serde(rename = "tell_line")]
     SignalQueue,

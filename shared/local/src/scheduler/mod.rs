@@ -55,7 +55,7 @@ fn subject_of(wake: &Wake) -> Wake {
 
 fn run_of(wake: &Wake) -> Option<&RunId> {
     match wake {
-        Wake::Run { run } | Wake::Step { run, .. } => Some(run),
+        Wake::Run { run } | Wake::Step { run, .. } | Wake::Compare { run } => Some(run),
         Wake::Source { .. } | Wake::Teardown { .. } | Wake::Report { .. } => None,
     }
 }
@@ -80,7 +80,7 @@ impl Scheduler {
     /// their run watches the store for changes.
     fn is_ours(&self, wake: &Wake) -> bool {
         match wake {
-            Wake::Run { run } | Wake::Step { run, .. } => self.host.owns(run),
+            Wake::Run { run } | Wake::Step { run, .. } | Wake::Compare { run } => self.host.owns(run),
             Wake::Source { pipeline } | Wake::Teardown { pipeline, .. } | Wake::Report { pipeline } => {
                 self.host.serving() == Some(pipeline)
             }

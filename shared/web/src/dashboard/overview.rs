@@ -120,7 +120,7 @@ fn unfinished(record: &LaneRecord) -> Option<u64> {
 
 /// Returns the contents that a rollback has begun to undo. The lane counts as holding them until the rollback succeeds.
 fn being_undone(record: &LaneRecord) -> Option<LaneContents> {
-    record.contents().filter(|contents| !contents.is_complete && contents.run <= record.undone)
+    record.contents().filter(|contents| !contents.is_complete && contents.run <= record.marks(&contents.turn.series).undone)
 }
 
 /// Returns the lane's last success, unless a rollback is undoing the lane's contents.
@@ -136,9 +136,9 @@ impl OverviewPage<'_> {
     /// Returns whether the newest run found nothing to change in the lane.
     fn is_unchanged(&self, record: &LaneRecord, last: &LaneSuccess) -> bool {
         let is_passed =
-            self.overview.runs.first().is_some_and(|newest| newest.run == record.highest_run && newest.run > last.run);
+            self.overview.runs.first().is_some_and(|newest| newest.run == record.last_run() && newest.run > last.run);
         let is_complete = record.contents().is_some_and(|contents| contents.is_complete);
-        is_passed && record.undone < record.highest_run && is_complete
+        is_passed && !record.is_last_run_undone() && is_complete
     }
 
     /// Returns the environment of each row of the table.
@@ -228,7 +228,7 @@ impl OverviewPage<'_> {
                     @if self.is_newest(&last.revision) { (icon("succeeded")) "newest" }
                     @else if self.is_unchanged(record, last) { (icon("succeeded")) "unchanged since" }
                     @else { (icon("pending")) a href={ "#run-" (last.run) } { (self.lag(last.run)) } }
-                    @if record.undone == record.highest_run && record.highest_run > last.run && record.contents().is_some_and(|it| it.is_complete) && record.left_behind.is_empty() {
+                    @if record.is_last_run_undone() && record.last_run() != last.run && record.last_run() > 0 && record.contents().is_some_and(|it| it.is_complete) && record.left_behind.is_empty() {
                         span.faint { "· rolled back" }
                     }
                 }
@@ -241,7 +241,7 @@ impl OverviewPage<'_> {
             @if let Some(steps) = record.describe_left_behind() {
                 div.note { (icon("failed")) span { "rollback incomplete: it left what was deployed by " (steps) } }
             }
-            @if let Some(&run) = record.awaiting_approval.last().filter(|&&run| run > record.approved.max(record.highest_run)) {
+            @if let Some(run) = record.awaited_approval() {
                 div.note { (icon("waiting")) span { (link(run)) " waits for approval" } }
             }
             @if let Some(run) = record.holder.filter(|&run| run != last_run && undone.as_ref().is_none_or(|it| it.rollback.is_some_and(|own| own != run))) {

@@ -64,7 +64,7 @@ impl RunContext<'_, '_> {
 
     /// Returns the last approval that the step waits for in its own lane. Without one, returns the approval of an
     /// approval-only stage that the lane directly needs.
-    fn approval_before(&self, step: StepIx) -> Option<StepIx> {
+    pub(super) fn approval_before(&self, step: StepIx) -> Option<StepIx> {
         let plan = &self.plan;
         let (mut before, mut reached) = (BTreeSet::new(), plan.steps[step].needs.clone());
         while let Some(need) = reached.pop() {

@@ -4,5 +4,6 @@
 mod data_loss;
 pub mod notification;
 mod protection;
+mod removal;
 mod request;
 pub mod votes;

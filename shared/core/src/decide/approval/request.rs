@@ -34,13 +34,17 @@ impl RunContext<'_, '_> {
         }
         step.begin_attempt("working out what to show", self.tx.now);
         let Some(rules) = self.approval_rules(&step) else {
-            return self.end_step(step, StepState::Failed(FailReason::CommandFailed), UNREADABLE);
+            return self.fail_unreadable(step);
         };
         if self.record.auto_approve || (rules.show.is_none() && !rules.preview) {
             self.request_approval(&mut step, ApprovalCause::Step, rules, None, &[]);
         }
         self.set_timer(&step);
         self.finalize_step(step);
+    }
+
+    pub(super) fn fail_unreadable(&mut self, step: StepRecord) {
+        self.end_step(step, StepState::Failed(FailReason::CommandFailed), UNREADABLE);
     }
 
     /// Begins the lane's queued approvals, now that the lane has turned out to have changes.
@@ -191,7 +195,7 @@ impl RunContext<'_, '_> {
         let mut held = BTreeSet::new();
         for record in plan.lanes_guarded_by(lane).into_iter().map(|guarded| self.peek_lane(guarded)) {
             let Some(contents) = record.contents() else { continue };
-            if !(contents.is_complete && record.undone < record.highest_run && Some(record.highest_run) == approved) {
+            if !(contents.is_complete && !record.is_last_run_undone() && Some(record.last_run()) == approved) {
                 held.extend(contents.revision.map(|revision| (contents.run, revision)));
                 held.extend(record.last_success.map(|last| (last.run, last.revision)));
             }
@@ -231,6 +235,9 @@ impl RunContext<'_, '_> {
         request.passed = true;
         if request.cause == ApprovalCause::Step {
             return step.set_state(StepState::Succeeded, message, now);
+        } else if request.cause == ApprovalCause::Removal {
+            step.live = None;
+            return step.set_state(StepState::Waiting(WaitReason::Turn), message, now);
         }
         step.set_state(StepState::Running, message, now);
         step.set_phase(Phase::Preparing);

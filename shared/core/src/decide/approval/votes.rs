@@ -90,8 +90,11 @@ pub fn select(
                 return Ok(chosen.iter().map(|step| step.ticket()).collect());
             };
             let (id, run) = (&step.id, record.run.number);
-            let destroys_data = step.approval.as_ref().is_some_and(|request| request.destroys.is_some());
-            let hazard = if destroys_data { "destroys data" } else { "releases again what a rollback removed" };
+            let hazard = match &step.approval {
+                Some(request) if request.destroys.is_some() => "destroys data",
+                Some(request) if request.removes.is_some() => "removes what another trigger or branch deployed",
+                _ => "releases again what a rollback removed",
+            };
             // The caller may not be allowed to read the pipeline, so the message does not name the resources.
             Err(Refusal::TooLate(format!(
                 "nothing was approved, because {id} {hazard} and must be approved by name; read what it does in \
@@ -269,10 +272,10 @@ impl RunContext<'_, '_> {
         if !self.competes(lane) {
             return;
         }
-        let me = self.number();
+        let (me, series) = (self.number(), self.series());
         let takes = self.plan.stage_of(lane).max_parallel.is_none() && !self.plan.has_only_approvals(lane);
         self.change_shared_lane(lane, |record| {
-            record.approved = record.approved.max(me);
+            record.change_marks(&series, |marks| marks.approved = marks.approved.max(me));
             if takes && record.holder.is_none() && record.waiting.is_empty() {
                 record.holder = Some(me);
             }

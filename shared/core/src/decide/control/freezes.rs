@@ -26,6 +26,8 @@ pub struct Request<'a> {
     pub caller: &'a Caller,
     /// The accounts that those lanes deploy to, for the audit trail.
     pub accounts: BTreeSet<String>,
+    /// See [`Freeze::triggers`].
+    pub triggers: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +85,7 @@ pub(crate) fn add_freeze(tx: &mut Transaction, request: &Request, rollback: Opti
         reason: clean_reason(request.reason),
         since: tx.now,
         rollback,
+        triggers: request.triggers.clone(),
     };
     freezes.list.push(freeze.clone());
     store(tx, request, freezes, AuditAction::Froze, &freeze.describe());
@@ -137,7 +140,7 @@ pub fn unfreeze(tx: &mut Transaction, request: &Request, which: FreezeSelector) 
     let names = some_of(&Vec::from_iter(names), MAX_FREEZES);
     // The audit entry names what was lifted, which may be less than what the request named.
     let lane = Some(names.as_str()).filter(|names| !names.is_empty());
-    let request = &Request { lane, accounts: request.accounts.clone(), ..*request };
+    let request = &Request { lane, accounts: request.accounts.clone(), triggers: BTreeSet::new(), ..*request };
     let what = request.lane.unwrap_or(request.pipeline);
     let still = freezes.covering(lane.unwrap_or_default());
     let still = still.map(|other| format!("\n\nAnother freeze still holds it: {}", other.describe()));

@@ -35,9 +35,9 @@ impl RunContext<'_, '_> {
     /// the lane's record still lists the runs to undo.
     pub(crate) fn note_left_behind(&mut self, lane: LaneIx, to: u64) {
         let record = self.shared_lane(lane);
-        let deployed = record.successes().map(|success| success.run).chain(record.contents().map(|it| it.run));
+        let deployed = record.runs_since(to).map(|(run, _)| run);
         let undone: BTreeSet<_> =
-            deployed.chain(record.left_behind.values().copied()).filter(|&run| run > to).collect();
+            deployed.chain(record.left_behind.values().copied()).filter(|&run| run != to).collect();
         let mut left = BTreeMap::new();
         for run in undone {
             let known = || record.left_behind.iter().filter(|(_, of)| **of == run).map(|(id, _)| id.clone()).collect();

@@ -138,7 +138,7 @@ impl RunContext<'_, '_> {
 
     fn is_rolled_back(&mut self, lane: LaneIx) -> bool {
         let (stage, record) = (self.peek_stage_of(lane), self.peek_lane(lane));
-        stage.undone == self.number() || record.undone >= self.number()
+        stage.undone == self.number() || record.marks(&self.series()).undone >= self.number()
     }
 
     /// Returns why the lane cannot be retried, if it cannot. This only avoids a pointless retry: the rules check again

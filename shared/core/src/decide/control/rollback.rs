@@ -4,6 +4,7 @@
 //! of the run that failed.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ use crate::decide::{Refusal, Transaction, freezes};
 use crate::plan::LaneIx;
 use crate::record::{
     Freeze, IndexSet, LaneProgress, LaneRecord, LaneSuccess, Outcome, Rollback, RunOptions, RunRecord, RunSpec,
-    RunTrigger, Scope, UndoneRuns, digest, keys,
+    RunTrigger, Scope, Series, UndoneRuns, digest, keys,
 };
 use crate::state::{Cause, SkipReason, StepState};
 use crate::task::RunId;
@@ -100,7 +101,7 @@ pub fn preview(tx: &mut Transaction, request: &Request) -> Result<RollbackPrevie
     // A stage can have more lanes than a commit can have conditions, so each is checked again when the rollback locks
     // it.
     let records: Vec<_> = request.lanes.iter().map(|id| tx.peek(&keys::lane(pipeline, &Scope::DEFAULT, id))).collect();
-    let has = records.iter().flatten().filter_map(|record| Some(record.contents()?.run)).max().unwrap_or(0);
+    let has = newest_run(records.iter().flatten());
     let found = Expected { has, frozen_by: last_freeze(tx, &request.freeze).and_then(|it| it.rollback).unwrap_or(0) };
     if request.expected.is_some_and(|expected| expected.has != has || expected.frozen_by < found.frozen_by) {
         return Err(unchanged(format!("{} has changed since it was shown", request.freeze.lane.unwrap_or(pipeline))));
@@ -121,6 +122,13 @@ pub fn preview(tx: &mut Transaction, request: &Request) -> Result<RollbackPrevie
         return Err(unchanged(format!("its lanes would go back to {runs} different runs, so name single lanes")));
     }
     Ok(RollbackPreview { targets, left, found })
+}
+
+/// Returns the newest run that the lanes hold, of the series that has had the last turn in them, or 0.
+fn newest_run<'a>(records: impl Iterator<Item = &'a LaneRecord>) -> u64 {
+    let contents = Vec::from_iter(records.filter_map(LaneRecord::contents));
+    let series = contents.iter().map(|it| &it.turn).max_by_key(|turn| turn.number).map(|turn| &turn.series);
+    contents.iter().filter(|it| Some(&it.turn.series) == series).map(|it| it.run).max().unwrap_or(0)
 }
 
 /// Returns the rollback that an identical request has already made, as when a form is submitted twice.
@@ -148,11 +156,12 @@ pub fn roll_back(tx: &mut Transaction, request: &Request) -> Result<RolledBack, 
     let found = targets.iter().map(|(&to, lanes)| target(tx, RunId { pipeline: pipeline.into(), number: to }, lanes));
     let found: Vec<_> = found.collect::<Vec<_>>().into_iter().collect::<Result<_, _>>().map_err(unchanged)?;
     let moved = targets.iter().flat_map(|(&to, lanes)| lanes.iter().map(move |id| (to, id)));
-    let spans: Vec<_> =
-        moved.filter_map(|(to, id)| runs_after(to, &tx.peek(&keys::lane(pipeline, &Scope::DEFAULT, id))?)).collect();
+    let moved: Vec<_> =
+        moved.filter_map(|(to, id)| Some((to, tx.peek(&keys::lane(pipeline, &Scope::DEFAULT, id))?))).collect();
+    let turn = moved.iter().filter_map(|(_, record)| Some(record.contents()?.turn.number)).max().unwrap_or(0);
     let mut runs = Vec::new();
     for (Target { record, rollback }, (to, lanes)) in found.into_iter().zip(targets) {
-        let new = new_run(&record, Rollback { undoes, ..rollback }, Some(display_name(caller)), clean_reason(reason));
+        let new = new_run(&record, Rollback { undoes, turn, ..rollback }, Some(display_name(caller)), clean_reason(reason));
         let run = create::create(tx, &new).number;
         runs.push(RollbackRun { run, to, revision: record.spec.revision().to_owned(), lanes });
     }
@@ -160,11 +169,11 @@ pub fn roll_back(tx: &mut Transaction, request: &Request) -> Result<RolledBack, 
         let undone_by = runs.first().map_or(0, |first| first.run);
         tx.update(&keys::stage(pipeline, &Scope::DEFAULT, stage), |it| (it.undone, it.undone_by) = (undoes, undone_by));
     }
-    let span = spans.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-    if let Some(((first, last), rollback)) = span.zip(runs.first()) {
+    let rollback = runs.first().map_or(0, |first| first.run);
+    for (series, runs) in undone_runs(&moved) {
         let lane = request.freeze.lane.unwrap_or_default().to_owned();
         tx.update(&keys::freezes(pipeline), |record| {
-            record.undone.push(UndoneRuns { lane, runs: first..=last, rollback: rollback.run });
+            record.undone.push(UndoneRuns { lane, series, runs, rollback });
             record.undone.drain(..record.undone.len().saturating_sub(MAX_UNDONE));
         });
     }
@@ -172,10 +181,18 @@ pub fn roll_back(tx: &mut Transaction, request: &Request) -> Result<RolledBack, 
     Ok(RolledBack { runs, left, freeze })
 }
 
-/// Returns the first and the last run that have passed through the lane with something newer than run `to`.
-fn runs_after(to: u64, record: &LaneRecord) -> Option<(u64, u64)> {
-    let later = record.successes().map(|success| success.run).chain(record.contents().map(|contents| contents.run));
-    Some((later.filter(|&run| run > to).min()?, record.highest_run))
+/// Returns the runs of each series that have passed through the lanes with something other than the run that each lane
+/// returns to.
+fn undone_runs(lanes: &[(u64, LaneRecord)]) -> BTreeMap<Series, RangeInclusive<u64>> {
+    let mut undone = BTreeMap::new();
+    for (to, record) in lanes {
+        for (first, series) in record.runs_since(*to) {
+            let last = record.marks(&series).highest_run;
+            let runs = undone.entry(series).or_insert(first..=last);
+            *runs = first.min(*runs.start())..=last.max(*runs.end());
+        }
+    }
+    undone
 }
 
 /// Returns the run that one lane returns to, or the reason why the lane stays as it is.
@@ -183,7 +200,7 @@ fn choose(tx: &mut Transaction, request: &Request, id: &str, record: &LaneRecord
     let contents = record.contents().ok_or_else(|| format!("nothing has been deployed to {id}"))?;
     let Some(to) = request.to else {
         // If a release reached only part of a stage, the lanes that it did not reach must not be rolled back.
-        if contents.run < newest {
+        if contents.run != newest {
             let runs = [contents.run, newest].map(|number| RunId { pipeline: request.freeze.pipeline.into(), number });
             let [own, undone] = runs.map(|run| tx.peek(&keys::run(&run)).map(|it| it.spec.revision().to_owned()));
             let alike =
@@ -257,7 +274,7 @@ fn first_that_undoes(
             "{id} has no success before run {number} in which {} ran, as an `if` was false",
             some_of(ran, 3)
         )),
-        (None, None) if record.successes().any(|success| success.run < number) => {
+        (None, None) if record.successes_before(number).next().is_some() => {
             Err(format!("{id} has no success before run {number} whose content differs from that run's"))
         }
         (None, None) => Err(format!("{id} has no success before run {number} to go back to")),
@@ -285,12 +302,14 @@ fn target(tx: &mut Transaction, to: RunId, ids: &[String]) -> Result<Target, Str
     if let Some(what) = missing.first() {
         return Err(gone(what));
     }
-    let rollback = Rollback { to: to.number, undoes: 0, stage: plan.lanes[first].stage, lanes, automatic: false };
+    let stage = plan.lanes[first].stage;
+    let rollback = Rollback { to: to.number, undoes: 0, turn: 0, stage, lanes, automatic: false };
     Ok(Target { record: run.record, rollback })
 }
 
 fn new_run(to: &RunRecord, rollback: Rollback, starter: Option<String>, reason: Option<String>) -> NewRun {
     let trigger = RunTrigger { cause: Cause::Rollback, starter, ..to.spec.trigger.clone() };
+    let is_for_branch = to.options.is_for_branch;
     NewRun {
         pipeline: to.run.pipeline.clone(),
         spec: RunSpec { trigger, ..to.spec.clone() },
@@ -299,7 +318,7 @@ fn new_run(to: &RunRecord, rollback: Rollback, starter: Option<String>, reason: 
         plan: to.plan.clone().ok_or_else(String::new),
         warnings: Vec::new(),
         auto_approve: rollback.automatic,
-        options: RunOptions { all: true, reason, rollback: Some(rollback), ..RunOptions::default() },
+        options: RunOptions { all: true, reason, rollback: Some(rollback), is_for_branch, ..RunOptions::default() },
         only: Vec::new(),
     }
 }
@@ -343,9 +362,10 @@ impl RunContext<'_, '_> {
         }
     }
 
-    pub(crate) fn must_roll_back(&self, lane: LaneIx, progress: &LaneProgress) -> bool {
+    pub(crate) fn must_roll_back(&mut self, lane: LaneIx, progress: &LaneProgress) -> bool {
         let has_failed = matches!(progress.outcome, Outcome::Failed | Outcome::Vetoed);
-        has_failed && progress.begun && self.plan.stage_of(lane).rolls_back && self.record.options.rollback.is_none()
+        let is_wanted = has_failed && self.plan.stage_of(lane).rolls_back && !self.is_rollback();
+        is_wanted && (progress.begun || self.may_take_lock_back(lane, progress))
     }
 
     /// Creates the automatic rollback of a failed lane that this run still holds. The lane lock and the slot pass
@@ -356,7 +376,7 @@ impl RunContext<'_, '_> {
         // partly deployed.
         let record = self.shared_lane(lane);
         let mut successes = record.rollback_targets();
-        successes.sort_by_key(|success| std::cmp::Reverse(success.run));
+        successes.sort_by_key(|success| record.successes().position(|other| other.run == success.run));
         let earlier = first_that_undoes(self.tx, &self.record.run.pipeline, &id, &record, successes);
         let earlier = earlier.map(|run| self.other_run(run));
         let Target { record: run_record, rollback } =
@@ -369,14 +389,19 @@ impl RunContext<'_, '_> {
             };
         let needs_slot =
             run_record.plan.as_ref().and_then(|plan| self.tx.plan(plan)?.stages[rollback.stage].max_parallel);
-        let rollback = Rollback { undoes: me, automatic: true, ..rollback };
+        let turn = record.contents().map_or(0, |contents| contents.turn.number);
+        let rollback = Rollback { undoes: me, turn, automatic: true, ..rollback };
         let new = new_run(&run_record, rollback, None, Some(format!("run {me} failed in {id}")));
         let number = create::create(self.tx, &new).number;
         self.record.rollbacks.push(number);
         if needs_slot.is_some() {
             self.transfer_slot(lane, number);
         }
-        self.change_shared_lane(lane, |record| (record.holder, record.undone) = (Some(number), record.highest_run));
+        self.change_shared_lane(lane, |record| {
+            record.holder = Some(number);
+            record.undo_runs();
+            record.note_series(number, run_record.series());
+        });
         self.free_lane(lane);
     }
 }
@@ -388,7 +413,11 @@ impl Rollback {
     pub(crate) fn superseding_run(&self, record: &LaneRecord) -> Option<u64> {
         let contents = record.contents()?;
         let is_there = contents.is_complete && contents.run == self.to;
-        let is_stale = contents.run > self.undoes || is_there || !record.successes().any(|it| it.run == self.to);
+        let is_later = match (contents.turn.number, self.turn) {
+            (0, 0) => contents.run > self.undoes,
+            (turn, seen) => turn > seen && contents.run != self.undoes,
+        };
+        let is_stale = is_later || is_there || !record.successes().any(|it| it.run == self.to);
         is_stale.then_some(contents.run)
     }
 }

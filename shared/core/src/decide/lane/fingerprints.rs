@@ -166,7 +166,7 @@ impl RunContext<'_, '_> {
     pub(crate) fn unchanged_since(&mut self, lane: LaneIx) -> Option<LaneSuccess> {
         let fingerprint = self.comparable(lane)?;
         let record: LaneRecord = self.shared_lane(lane);
-        let last = record.holds(&fingerprint).filter(|_| record.highest_run >= self.record.options.renamed_since)?;
+        let last = self.still_held(lane, &record, &fingerprint)?;
         let Provenance { ran, deployed, .. } = self.lane(lane).upstream.provenance;
         let may_be_test = self.plan.may_be_test(lane) || !self.plan.purposes.targets[lane].is_empty();
         if (ran > last.run && self.plan.follows_its_needs(lane)) || (deployed > last.run && may_be_test) {
@@ -178,6 +178,19 @@ impl RunContext<'_, '_> {
         let gone = artifacts.filter(|artifact| !self.tx.blob_exists(&artifact.key)).count();
         let is_reusable = |step: &StepRecord| step.state == StepState::Succeeded && !step.has_lost_outputs();
         (gone == 0 && steps.iter().all(is_reusable)).then(|| last.clone())
+    }
+
+    /// Returns the lane's last success, if it has this fingerprint and nothing can have changed its target since. The
+    /// success of another series never counts, because steps can tell which trigger they run for.
+    pub(crate) fn still_held<'r>(
+        &mut self,
+        lane: LaneIx,
+        record: &'r LaneRecord,
+        fingerprint: &str,
+    ) -> Option<&'r LaneSuccess> {
+        let last = record.holds(fingerprint).filter(|last| last.turn.series == self.series())?;
+        let may_be_renamed = record.last_run() < self.record.options.renamed_since;
+        (!may_be_renamed && !self.is_environment_replaced(lane)).then_some(last)
     }
 
     /// Skips a lane that this run has just locked, because the lane still holds `last`.

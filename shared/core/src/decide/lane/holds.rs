@@ -26,7 +26,7 @@ impl RunContext<'_, '_> {
     /// Returns the holds that are in force on the lane, including those that this run overrides.
     fn holds(&mut self, lane: LaneIx) -> Vec<Hold> {
         let freezes = self.freezes_key().and_then(|id| self.tx.get(&id)).unwrap_or_default();
-        let hold = |reason, message, until| Hold { wait: Wait { reason, ahead: None, message }, until };
+        let hold = |reason, message, until| Hold { wait: Wait::new(reason, None, message), until };
         let frozen = freezes.covering(&self.plan.lanes[lane].id).map(Freeze::describe);
         let frozen =
             frozen.or_else(|| self.may_be_renamed(lane, &freezes)).map(|why| hold(WaitReason::Frozen, why, None));
@@ -44,8 +44,9 @@ impl RunContext<'_, '_> {
     fn may_be_renamed(&mut self, lane: LaneIx, freezes: &Freezes) -> Option<String> {
         let is_known =
             |name: &str| self.plan.lane_named(name).is_some() || self.plan.stages.iter().any(|it| it.name == name);
-        let stray = freezes.list.iter().find(|freeze| !freeze.lane.as_deref().is_none_or(is_known))?;
-        let is_new = self.concurrency(lane) != Concurrency::Parallel && self.peek_lane(lane).highest_run == 0;
+        let mut own = freezes.list.iter().filter(|freeze| freeze.was_known_to(&self.record.spec.trigger.name));
+        let stray = own.find(|freeze| !freeze.lane.as_deref().is_none_or(is_known))?;
+        let is_new = self.concurrency(lane) != Concurrency::Parallel && self.peek_lane(lane).last_run() == 0;
         let id = &self.plan.lanes[lane].id;
         is_new.then(|| format!("{id} is new, and may be a frozen lane under another name: {}", stray.describe()))
     }
@@ -64,17 +65,25 @@ impl RunContext<'_, '_> {
     }
 
     pub(crate) fn pause(&mut self, lane: LaneIx, hold: Hold) {
+        self.recheck_at(lane, hold.until);
+        self.change_lane(lane, |progress| progress.wait = Some(hold.wait));
+    }
+
+    /// Has the lane rechecked at that time, and when the freezes change.
+    pub(crate) fn recheck_at(&mut self, lane: LaneIx, until: Option<Timestamp>) {
         let serial = self.freezes_serial();
         let paused = &mut self.record.paused;
         paused.lanes.insert(lane);
-        paused.until = paused.until.into_iter().chain(hold.until).min();
+        paused.until = paused.until.into_iter().chain(until).min();
         paused.freezes = serial;
-        self.change_lane(lane, |progress| progress.wait = Some(hold.wait));
     }
 
     /// Starts the paused steps of a lane that has begun, and returns true. Returns false if the lane must wait for a
     /// hold or a slot.
     pub(crate) fn resume_lane(&mut self, lane: LaneIx) -> bool {
+        if self.lane(lane).lent_lock {
+            return self.try_lock(lane, true);
+        }
         let lacks_slot = self.lane(lane).lent_slot;
         if let Some(hold) = self.hold(lane) {
             self.pause(lane, hold);

@@ -31,11 +31,17 @@ impl RunContext<'_, '_> {
     /// unchanged.
     pub(crate) fn try_lock(&mut self, lane: LaneIx, deploys: bool) -> bool {
         let locked = self.concurrency(lane) != Concurrency::Parallel;
+        if !self.lane(lane).replacing.asked.is_empty() {
+            return false;
+        }
         if self.close_if_need_undone(lane) || (locked && !self.may_lock(lane, deploys)) || self.lacks_build(lane) {
             return false;
         }
         if let Some(hold) = self.hold(lane) {
             self.pause_before_lock(lane, hold);
+            return false;
+        }
+        if !self.may_replace(lane) {
             return false;
         }
         if let Some(wait) = self.take_slot(lane) {
@@ -47,6 +53,7 @@ impl RunContext<'_, '_> {
         }
         let me = self.number();
         self.signal_tester(lane);
+        self.note_deployment(lane);
         match self.rollback_to() {
             _ if !locked => {
                 self.note_unlocked_change(lane);
@@ -66,7 +73,7 @@ impl RunContext<'_, '_> {
                 }
             }
         }
-        self.change_lane(lane, |progress| progress.begun = true);
+        self.change_lane(lane, |progress| (progress.begun, progress.lent_lock, progress.lent_slot) = (true, false, false));
         self.start_queue(lane);
         true
     }
@@ -90,6 +97,7 @@ impl RunContext<'_, '_> {
             composition: progress.composition,
             revision: Some(self.record.spec.revision().to_owned()),
             only_planned: progress.only_planned,
+            turn: self.take_turn(lane),
             ..LaneContents::default()
         };
         self.change_shared_lane(lane, |record| record.begin(contents));
@@ -99,10 +107,7 @@ impl RunContext<'_, '_> {
     /// closed or skipped, or an approval goes first.
     fn may_lock(&mut self, lane: LaneIx, deploys: bool) -> bool {
         let (me, record) = (self.number(), self.shared_lane(lane));
-        if let Some(why) = self.why_barred(lane, &record) {
-            self.close_lane(lane, StepState::Skipped(SkipReason::Superseded), why);
-            return false;
-        } else if deploys && self.close_if_removed(lane) {
+        if self.close_if_barred(lane) || self.restart_if_overtaken(lane, &record) || (deploys && self.close_if_removed(lane)) {
             return false;
         }
         let (unchanged, ahead) = (self.unchanged_since(lane), self.run_ahead(lane, &record));
@@ -134,17 +139,30 @@ impl RunContext<'_, '_> {
         false
     }
 
+    /// Closes the lane if this run may never enter it again, and returns whether it did.
+    fn close_if_barred(&mut self, lane: LaneIx) -> bool {
+        let record = self.shared_lane(lane);
+        let Some(why) = self.why_barred(lane, &record) else { return false };
+        self.close_lane(lane, StepState::Skipped(SkipReason::Superseded), why);
+        true
+    }
+
     /// Returns the reason why this run may never enter the lane again, if there is one.
     pub(crate) fn why_barred(&mut self, lane: LaneIx, record: &LaneRecord) -> Option<String> {
         let me = self.number();
         // `peek` is enough, because the commit depends on the freeze that came with the stage's rollback.
         let is_stage_undone = self.peek_stage_of(lane).undone == me;
+        let (marks, progress) = (record.marks(&self.series()), self.lane(lane));
         let newer = match &self.record.options.rollback {
             Some(rollback) => rollback.superseding_run(record),
-            None if record.highest_run > me && record.holder != Some(me) => Some(record.highest_run),
-            None if record.undone >= me || is_stage_undone => {
+            None if marks.highest_run > me && record.holder != Some(me) => Some(marks.highest_run),
+            None if marks.undone >= me || is_stage_undone => {
                 let what = if is_stage_undone { &self.plan.stage_of(lane).name } else { &self.plan.lanes[lane].id };
                 return Some(format!("{what} has been rolled back since"));
+            }
+            // A retry repeats only the failed steps, which would mix its release with that of the other series.
+            None if (progress.begun || progress.touched) && !progress.lent_lock && marks.highest_run == me => {
+                Some(record.last_run()).filter(|&last| last != me)
             }
             None => None,
         };
@@ -153,10 +171,14 @@ impl RunContext<'_, '_> {
 
     /// Makes this run the lane's holder, and signals the runs that this affects.
     fn lock(&mut self, lane: LaneIx) {
-        let (me, marks) = (self.number(), !self.is_rollback());
+        let (me, series, marks) = (self.number(), self.series(), !self.is_rollback());
         let supersedes = marks && self.concurrency(lane) == Concurrency::Latest;
         let other_runs = self.change_shared_lane(lane, |record| {
-            (record.holder, record.highest_run) = (Some(me), if marks { me } else { record.highest_run });
+            record.holder = Some(me);
+            if marks {
+                record.change_marks(&series, |marks| marks.highest_run = me);
+                record.last_series = series.clone();
+            }
             for queue in [&mut record.waiting, &mut record.urgent, &mut record.paused] {
                 queue.remove(&me);
             }
@@ -164,7 +186,8 @@ impl RunContext<'_, '_> {
             // Superseded runs are removed here. Otherwise each would remove itself, and all would conflict on this
             // record.
             for queue in [&mut record.waiting, &mut record.paused, &mut record.awaiting_approval] {
-                queue.retain(|run| !supersedes || *run >= me || other_runs.urgent.contains(run));
+                let is_superseded = |run: u64| supersedes && run < me && other_runs.series_of(run) == series;
+                queue.retain(|&run| !is_superseded(run) || other_runs.urgent.contains(&run));
             }
             other_runs
         });
@@ -174,7 +197,9 @@ impl RunContext<'_, '_> {
             Concurrency::Latest => waiting.chain(older_awaiting).chain(older_paused).copied().collect(),
             // In a queue, only a hotfix or a rollback finds older runs still waiting.
             _ => {
-                let hears = |&run: &u64| run < me || self.waits_for_absent_run(run, lane, &other_runs);
+                let hears = |&run: &u64| {
+                    run < me || other_runs.series_of(run) != series || self.waits_for_absent_run(run, lane, &other_runs)
+                };
                 waiting.copied().filter(hears).chain(older_paused.copied()).collect()
             }
         };
@@ -186,7 +211,8 @@ impl RunContext<'_, '_> {
     fn note_unlocked_change(&mut self, lane: LaneIx) {
         let me = self.number();
         if self.peek_lane(lane).contents().is_some_and(|contents| contents.is_complete) {
-            self.change_shared_lane(lane, |record| record.begin(LaneContents { run: me, ..LaneContents::default() }));
+            let contents = LaneContents { run: me, turn: self.take_turn(lane), ..LaneContents::default() };
+            self.change_shared_lane(lane, |record| record.begin(contents));
         }
     }
 
@@ -215,10 +241,13 @@ impl RunContext<'_, '_> {
         if progress.ended || progress.closing.is_some() || self.has_lost_target(lane) {
             return;
         }
-        if progress.open_approvals > 0
+        if (progress.open_approvals > 0 || !progress.replacing.asked.is_empty())
             && let Some(newer) = self.superseding_run(lane)
         {
             return self.supersede(lane, newer);
+        }
+        if progress.lent_lock && self.close_if_barred(lane) {
+            return;
         }
         if (progress.queued.is_empty() && progress.resuming.is_empty()) || (progress.begun && !self.resume_lane(lane)) {
             self.yield_if_idle(lane);
@@ -233,7 +262,7 @@ impl RunContext<'_, '_> {
         if let Some(rollback) = self.record.options.rollback.clone() {
             return rollback.superseding_run(&self.shared_lane(lane));
         }
-        self.competes(lane).then(|| self.shared_lane(lane).superseding_run(me))?
+        self.competes(lane).then(|| self.shared_lane(lane).superseding_run(me, &self.series()))?
     }
 
     pub(crate) fn close_older_approvals(&mut self, lane: LaneIx) {
@@ -253,17 +282,23 @@ impl RunContext<'_, '_> {
         }
         match self.newer_run_waiting(lane) {
             Some(newer) => self.supersede(lane, newer),
+            None if self.lend_lock(lane) => {}
             None => self.lend_slot(lane),
         }
     }
 
-    /// Returns the run to yield to in a lane that this run holds. A fix that waits behind a rollback counts even if its
-    /// number is lower.
+    /// Returns the run that supersedes this one in a lane that it holds: a newer one of its series, or a rollback. A fix
+    /// that waits behind a rollback counts even if its number is lower.
     pub(crate) fn newer_run_waiting(&mut self, lane: LaneIx) -> Option<u64> {
         let me = self.number();
         let record = (self.concurrency(lane) != Concurrency::Parallel).then(|| self.shared_lane(lane))?;
         let queue = if self.concurrency(lane) == Concurrency::Latest { &record.waiting } else { &record.urgent };
-        let is_newer = |&run: &u64| run > me || (run != me && self.is_rollback());
-        queue.last().copied().filter(|run| record.holder == Some(me) && is_newer(run))
+        let series = self.series();
+        let is_newer = |&run: &u64| match run {
+            _ if run == me || self.is_rollback() => run != me,
+            _ if record.series_of(run) == series => run > me,
+            _ => record.urgent.contains(&run) && self.peek_run(run).is_some_and(|it| it.options.rollback.is_some()),
+        };
+        queue.iter().copied().filter(|_| record.holder == Some(me)).rfind(is_newer)
     }
 }

@@ -22,6 +22,7 @@ impl RunContext<'_, '_> {
     /// Opens the next lane, from index `next` on, that has no needs.
     pub(crate) fn begin(&mut self, next: LaneIx) {
         if next == 0 {
+            self.announce_series();
             self.plan_rebuilds();
         }
         let mut lanes = std::iter::successors(self.next_lane(next), |&lane| self.next_lane(lane + 1));
@@ -106,6 +107,7 @@ impl RunContext<'_, '_> {
         self.change_lane(lane, |progress| {
             progress.closing.get_or_insert((state, message));
             progress.wait = None;
+            progress.replacing.asked.clear();
         });
         self.push(Work::CloseLane { lane, next: self.plan.lanes[lane].steps.start });
     }

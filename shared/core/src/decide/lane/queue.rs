@@ -57,18 +57,25 @@ impl RunContext<'_, '_> {
         } else if let Some(&urgent) = record.urgent.first() {
             return record.holder.or(Some(urgent));
         } else if self.concurrency(lane) == Concurrency::Queue {
-            return self.older_run_that_can_reach(lane).or(record.holder);
+            let ahead = self.older_run_that_can_reach(lane).or(record.holder);
+            return ahead.or_else(|| self.other_series_ahead(lane, record));
         }
-        record.holder.or_else(|| {
+        record.holder.or_else(|| self.other_series_ahead(lane, record)).or_else(|| {
             // Paused runs count too. Otherwise the first run to wake when a window opens would go before a newer one.
-            let mut other_runs = &record.waiting | &record.paused;
+            let series = self.series();
+            let mut other_runs = record.within(&series, &(&record.waiting | &record.paused));
             other_runs.insert(me);
-            other_runs.retain(|&run| run >= record.highest_run);
+            other_runs.retain(|&run| run >= record.marks(&series).highest_run);
             if other_runs.len() == 1 {
                 return None;
             }
             let stage = self.shared_stage(self.plan.lanes[lane].stage);
-            let precedence = stage.precedence.or(stage.intact.first().copied()).filter(|run| other_runs.contains(run));
+            let mut precedence = stage.precedence.or(stage.intact.first().copied());
+            // While another series has precedence, this one still needs a run that gets through the whole stage.
+            if stage.turns > 0 && precedence.and_then(|run| self.peek_run(run)).is_some_and(|it| it.series() != series) {
+                precedence = stage.intact.intersection(&other_runs).next().copied();
+            }
+            let precedence = precedence.filter(|run| other_runs.contains(run));
             let first =
                 precedence.or_else(|| other_runs.into_iter().rev().find(|&run| run == me || !self.queues(run, lane)));
             first.filter(|&first| first != me)
@@ -103,14 +110,14 @@ impl RunContext<'_, '_> {
         ahead.is_some_and(|ahead| record.holder != Some(ahead) && !record.waiting.contains(&ahead))
     }
 
-    /// Returns the nearest older run that has yet to finish the lane. That run signals the next in the queue when it
-    /// does.
-    fn older_run_that_can_reach(&mut self, lane: LaneIx) -> Option<u64> {
-        let id = self.plan.lanes[lane].id.clone();
+    /// Returns the nearest older run of this series that has yet to finish the lane. That run signals the next in the
+    /// queue when it does.
+    pub(crate) fn older_run_that_can_reach(&mut self, lane: LaneIx) -> Option<u64> {
+        let (id, series) = (self.plan.lanes[lane].id.clone(), self.series());
         let active = self.tx.peek(&keys::pipeline(&self.record.run.pipeline)).unwrap_or_default().active;
         let nearest = active.range(..self.number()).rev().copied().find(|&older| {
             self.test_other_run(older, lane, |older, lane| {
-                older.record.options.covers(&older.plan, lane) && !older.lane(lane).ended
+                older.series() == series && older.record.options.covers(&older.plan, lane) && !older.lane(lane).ended
             })
         })?;
         // If that run finishes the lane before this one has joined the queue, it signals nobody, so this commit must
@@ -121,7 +128,8 @@ impl RunContext<'_, '_> {
 
     pub(crate) fn wait_for_lock(&mut self, lane: LaneIx, ahead: u64, record: &LaneRecord) {
         let message = format!("{} is ahead in {}", self.name_run(ahead), self.plan.lanes[lane].id);
-        let (me, wait) = (self.number(), Wait { reason: WaitReason::Turn, ahead: Some(ahead), message });
+        let (me, is_held_up) = (self.number(), self.may_wait_for_other_tests(record));
+        let wait = Wait { is_held_up, ..Wait::new(WaitReason::Turn, Some(ahead), message) };
         // When a hold ends, all the runs that it paused wake at once, and the newest is about to supersede the others.
         // The others do not write the lane's record, so that their commits do not conflict with that of the newest.
         if record.holder.is_none() && ahead > me && [me, ahead].iter().all(|run| record.paused.contains(run)) {
@@ -130,8 +138,15 @@ impl RunContext<'_, '_> {
         let (is_free, wait) = (self.join_queue(lane), Some(wait));
         let before = self.change_lane(lane, |progress| std::mem::replace(&mut progress.wait, wait.clone()));
         // The run ahead may have to yield, or may not know yet that it is first in the queue.
-        if (is_free || before != wait) && (self.concurrency(lane) == Concurrency::Latest || self.is_urgent(lane)) {
+        let is_latest = self.concurrency(lane) == Concurrency::Latest;
+        let other_series = record.waiting_outside(&self.series());
+        let is_other_series = other_series.contains(&ahead)
+            || (record.holder == Some(ahead) && record.series_of(ahead) != self.series());
+        if (is_free || before != wait) && (is_latest || is_other_series || self.is_urgent(lane)) {
             self.signal_runs([ahead], self.lane_signal(lane));
+        } else if is_free && before != wait {
+            // This run now waits within its own series, and the other series may have been waiting for it.
+            self.signal_runs(other_series, self.lane_signal(lane));
         }
     }
 

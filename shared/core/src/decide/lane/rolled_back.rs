@@ -58,7 +58,7 @@ impl RunContext<'_, '_> {
         if is_mine(undone.content.as_ref(), undone.composition.as_ref()) {
             return Some(removed);
         }
-        let kept = record.last_success.as_ref().filter(|last| last.run < stage.undone)?;
+        let kept = record.last_success.as_ref().filter(|last| last.run < stage.undone || last.turn.series != self.series())?;
         let mut removed = removed.with_composition(undone.composition.as_ref(), kept.composition.as_ref());
         let [theirs, restored] = [stage.undone, kept.run].map(|run| self.plan_of(run));
         removed.note_changed_files(&theirs?.source_files, &restored?.source_files);
@@ -81,7 +81,10 @@ impl RunContext<'_, '_> {
             let rollback = run_record.options.rollback.filter(|_| run_record.spec.scope == self.record.spec.scope)?;
             let theirs = self.tx.plan(run_record.plan.as_ref()?)?;
             let stage = &theirs.stages[rollback.stage].name;
-            let is_heir = *stage == plan.stage_of(lane).name || plan.stages.iter().all(|it| it.name != *stage);
+            // Another trigger's stage may be missing from this plan although it is still in the file.
+            let has_left = run_record.spec.trigger.name == self.record.spec.trigger.name
+                && plan.stages.iter().all(|it| it.name != *stage);
+            let is_heir = *stage == plan.stage_of(lane).name || has_left;
             if !is_heir || theirs.lane_named(&plan.lanes[lane].id).is_some() {
                 return None;
             }
@@ -130,7 +133,8 @@ impl RunContext<'_, '_> {
         let is_needed = |name: &str| {
             plan.lanes_before(vec![lane]).iter().any(|need| need != lane && is_within(&plan.lanes[need].id, name))
         };
-        let Some(undone) = undone.iter().rfind(|it| it.runs.contains(&me) && is_needed(&it.lane)) else { return false };
+        let mut own = undone.iter().filter(|it| it.series == self.series());
+        let Some(undone) = own.rfind(|it| it.runs.contains(&me) && is_needed(&it.lane)) else { return false };
         let message = format!("run {} rolled {} back after this run had passed it", undone.rollback, undone.lane);
         self.close_lane(lane, StepState::Skipped(SkipReason::UpstreamSkipped), message);
         true

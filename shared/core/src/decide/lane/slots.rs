@@ -3,7 +3,7 @@
 
 use crate::decide::context::RunContext;
 use crate::plan::{LaneIx, StageIx, StepIx};
-use crate::record::{IndexSet, LaneWork, Override, Phase, RunSignal, StageRecord, StepRecord, Wait, Work};
+use crate::record::{IndexSet, LaneProgress, LaneWork, Override, Phase, RunSignal, StageRecord, StepRecord, Wait, Work};
 use crate::state::{StepState, WaitReason};
 use crate::wake::Wake;
 
@@ -56,7 +56,7 @@ impl RunContext<'_, '_> {
         let rival = ahead.map(|run| format!(", and run {run} is ahead")).unwrap_or_default();
         let name = &self.plan.stages[stage].name;
         let message = format!("{name} runs {max_parallel} lane(s) at a time, counted across runs{rival}");
-        Some(Wait { reason: WaitReason::Capacity, ahead, message })
+        Some(Wait::new(WaitReason::Capacity, ahead, message))
     }
 
     fn goes_first_for_slots(&self) -> bool {
@@ -75,13 +75,19 @@ impl RunContext<'_, '_> {
         if urgent.iter().all(|&run| run == self.number()) {
             return;
         }
-        let others = plan.lanes[lane].steps.clone().filter(|&step| !progress.queued.contains(step));
-        let others = others.filter(|&step| progress.busy == 0 && !plan.steps[step].is_approval());
-        let steps: Vec<_> = others.flat_map(|step| self.working_steps(step)).collect();
-        if progress.busy == 0 && steps.iter().all(StepRecord::is_idle) {
+        if self.only_waits(lane, &progress) {
             self.change_lane(lane, |progress| progress.lent_slot = true);
             self.free_slot(lane);
         }
+    }
+
+    /// Returns whether no step of the lane will start anything until the coordinator lets it.
+    pub(crate) fn only_waits(&mut self, lane: LaneIx, progress: &LaneProgress) -> bool {
+        let plan = self.plan.clone();
+        let others = plan.lanes[lane].steps.clone().filter(|&step| !progress.queued.contains(step));
+        let others = others.filter(|&step| progress.busy == 0 && !plan.steps[step].is_approval());
+        let steps: Vec<_> = others.flat_map(|step| self.working_steps(step)).collect();
+        progress.busy == 0 && steps.iter().all(StepRecord::is_idle)
     }
 
     /// Returns the step, or its children while they are doing its work.
@@ -93,11 +99,12 @@ impl RunContext<'_, '_> {
         }
     }
 
-    fn may_have_lent_slot(&self, step: &StepRecord) -> bool {
-        self.plan.stage_of(self.lane_of(step.at)).max_parallel.is_some()
-            && !self.plan.steps[step.at.step].is_approval()
+    /// Returns whether the lane may have lent its slot or its lock while the step waited for its own approval.
+    fn may_have_lent_slot(&mut self, step: &StepRecord) -> bool {
+        !self.plan.steps[step.at.step].is_approval()
             && step.granted_approval().is_some()
             && step.phase() == Some(Phase::Preparing)
+            && (self.plan.stage_of(self.lane_of(step.at)).max_parallel.is_some() || self.has_several_series())
     }
 
     /// Returns whether a step whose own approval has been granted must still wait for a slot. Only the coordinator

@@ -4,8 +4,8 @@
 //! keeps releases moving. Correctness comes from the check at the end of each test, which no race can bypass.
 
 use crate::decide::context::RunContext;
-use crate::plan::{LaneIx, Purpose};
-use crate::record::{IndexSet, LaneProgress, LaneRecord, LaneWork, Outcome, StepRecord, Wait, Work};
+use crate::plan::{Concurrency, LaneIx, Purpose};
+use crate::record::{IndexSet, LaneContents, LaneProgress, LaneRecord, LaneWork, Outcome, Series, StepRecord, Wait, Work};
 use crate::state::{SkipReason, StepState, WaitReason};
 
 const SUPERSEDED: StepState = StepState::Skipped(SkipReason::Superseded);
@@ -13,39 +13,44 @@ const SUPERSEDED: StepState = StepState::Skipped(SkipReason::Superseded);
 impl LaneProgress {
     /// Returns whether the lane will make progress without waiting for a person, a freeze or a window.
     pub(crate) fn is_active(&self) -> bool {
-        let reason = self.wait.as_ref().map(|wait| wait.reason);
-        !self.ended && reason.map_or(self.busy > 0, |it| !matches!(it, WaitReason::Window | WaitReason::Frozen))
+        let is_held_up = |wait: &Wait| wait.is_held_up || matches!(wait.reason, WaitReason::Window | WaitReason::Frozen);
+        !self.ended && self.wait.as_ref().map_or(self.busy > 0, |wait| !is_held_up(wait))
     }
 }
 
 impl LaneRecord {
     /// Describes how the lane has changed since `run` deployed to it, if it has. Once this returns `Some`, it always
     /// will.
-    fn change_since(&self, run: u64) -> Option<String> {
-        match self.contents().filter(|contents| contents.run > run) {
-            _ if self.undone >= run => Some("which has been rolled back since".to_owned()),
+    fn change_since(&self, run: u64, series: &Series) -> Option<String> {
+        let marks = self.marks(series);
+        let is_later = |contents: &LaneContents| match contents.turn.series == *series {
+            true => contents.run > run,
+            false => marks.highest_run >= run,
+        };
+        match self.contents().filter(is_later) {
+            _ if marks.undone >= run => Some("which has been rolled back since".to_owned()),
             contents => Some(format!("where run {} has deployed since", contents?.run)),
         }
     }
 
-    /// Returns whether the lane's highest run has finished with it: that run neither holds the lock nor waits for it
+    /// Returns whether the lane's last run has finished with it: that run neither holds the lock nor waits for it
     /// again.
     fn is_released_by_last_run(&self) -> bool {
-        self.holder.is_none_or(|holder| holder > self.highest_run)
-            && !(self.waiting.contains(&self.highest_run) || self.paused.contains(&self.highest_run))
+        let last = self.last_run();
+        self.holder != Some(last) && !(self.waiting.contains(&last) || self.paused.contains(&last))
     }
 }
 
 impl RunContext<'_, '_> {
     /// Returns the state and message for the lane's tests if they would test a release other than this run's.
     pub(crate) fn why_tests_are_stale(&mut self, lane: LaneIx) -> Option<(StepState, String)> {
-        let (me, plan) = (self.number(), self.plan.clone());
+        let (me, series, plan) = (self.number(), self.series(), self.plan.clone());
         if self.is_rollback() || !self.record.options.covers(&plan, lane) {
             return None;
         }
         let targets = plan.purposes.targets[lane].iter();
         // All targets are read before any is checked, so that one round trip loads them all.
-        let changed: Vec<_> = targets.filter_map(|it| Some((it, self.peek_lane(it).change_since(me)?))).collect();
+        let changed: Vec<_> = targets.filter_map(|it| Some((it, self.peek_lane(it).change_since(me, &series)?))).collect();
         let lost = changed.into_iter().find_map(|(target, change)| {
             let LaneProgress { outcome, begun, touched, current_from, .. } = self.lane(target);
             let had_it = outcome == Outcome::Passed && (begun || touched || current_from.is_some());
@@ -65,7 +70,7 @@ impl RunContext<'_, '_> {
     /// it.
     fn holds_revision(&mut self, lane: LaneIx) -> bool {
         let record = self.peek_lane(lane);
-        let last = Some(record.highest_run).filter(|&run| run > record.undone).and_then(|run| self.peek_run(run));
+        let last = Some(record.last_run()).filter(|_| !record.is_last_run_undone()).and_then(|run| self.peek_run(run));
         let last = last.map(|run_record| run_record.spec.revision().to_owned());
         let mut revisions = last.iter().chain(record.last_success.as_ref().map(|success| &success.revision));
         record.contents().is_some_and(|contents| contents.is_complete)
@@ -112,10 +117,10 @@ impl RunContext<'_, '_> {
 
     /// Queues this run and returns true if an older run is testing the lane that this run would otherwise lock.
     pub(crate) fn waits_for_tests(&mut self, lane: LaneIx, record: &LaneRecord) -> bool {
-        let (me, older) = (self.number(), record.highest_run);
-        let is_intact = record.undone < older && record.contents().is_some_and(|contents| contents.is_complete);
-        if self.plan.purposes.testers[lane].is_empty()
-            || !(older < me && is_intact && record.is_released_by_last_run())
+        let (me, older) = (self.number(), record.last_run());
+        let is_intact = !record.is_last_run_undone() && record.contents().is_some_and(|contents| contents.is_complete);
+        if !self.may_be_tested(lane, record)
+            || !(older != me && is_intact && record.is_released_by_last_run())
             || self.is_urgent(lane)
             || self.hold(lane).is_some()
             || !self.is_under_way(older)
@@ -138,10 +143,16 @@ impl RunContext<'_, '_> {
         self.free_slot(lane);
         self.join_queue(lane);
         let message = format!("{} is testing what it deployed to {}", self.name_run(older), self.plan.lanes[lane].id);
-        let wait = Wait { reason: WaitReason::Turn, ahead: Some(older), message };
+        let is_held_up = self.may_wait_for_other_tests(record);
+        let wait = Wait { is_held_up, ..Wait::new(WaitReason::Turn, Some(older), message) };
         self.change_lane(lane, |progress| progress.wait = Some(wait));
         self.signal_runs([older], self.lane_signal(lane));
         true
+    }
+
+    /// Returns whether the lane's last run may have tests of it. Another series may have stages that this run lacks.
+    fn may_be_tested(&self, lane: LaneIx, record: &LaneRecord) -> bool {
+        !self.plan.purposes.testers[lane].is_empty() || record.last_series != self.series()
     }
 
     fn is_under_way(&mut self, run: u64) -> bool {
@@ -151,8 +162,9 @@ impl RunContext<'_, '_> {
     /// Signals the run that last deployed a lane which this run is about to change, so that nobody is asked to approve
     /// tests that could not count.
     pub(crate) fn signal_tester(&mut self, lane: LaneIx) {
-        if !self.plan.purposes.testers[lane].is_empty() {
-            let older = Some(self.peek_lane(lane).highest_run).filter(|&run| run > 0 && self.is_under_way(run));
+        let record = (self.concurrency(lane) != Concurrency::Parallel).then(|| self.peek_lane(lane));
+        if let Some(record) = record.filter(|record| self.may_be_tested(lane, record)) {
+            let older = Some(record.last_run()).filter(|&run| run > 0 && self.is_under_way(run));
             self.signal_runs(older, self.lane_signal(lane));
         }
     }
@@ -165,8 +177,8 @@ impl RunContext<'_, '_> {
             return;
         }
         let record = self.peek_lane(lane);
-        if record.change_since(me).is_none() {
-            if record.highest_run == me && record.is_released_by_last_run() && !record.waiting.is_empty() {
+        if record.change_since(me, &self.series()).is_none() {
+            if record.last_run() == me && record.is_released_by_last_run() && !record.waiting.is_empty() {
                 self.record.awaited.insert(lane);
             }
         } else if !self.record.state.has_ended() {

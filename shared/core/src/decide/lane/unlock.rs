@@ -6,13 +6,13 @@ use crate::decide::context::RunContext;
 use crate::decide::journal;
 use crate::plan::{Concurrency, LaneIx};
 use crate::record::audit::{AuditAction, AuditEntry};
-use crate::record::{LaneProgress, LaneSuccess, Outcome, Work, keys};
+use crate::record::{LaneProgress, LaneSuccess, Outcome, Turn, Work, keys};
 
 impl RunContext<'_, '_> {
     /// Records the result of a lane whose steps have all ended, and unlocks it or rolls it back.
     pub(crate) fn finish_lane(&mut self, lane: LaneIx, progress: &LaneProgress) {
         self.record.paused.lanes.remove(lane);
-        if progress.begun || (progress.touched && progress.outcome == Outcome::Passed) {
+        if progress.begun || progress.lent_lock || (progress.touched && progress.outcome == Outcome::Passed) {
             self.audit_lane(lane, progress);
         }
         if self.must_roll_back(lane, progress) {
@@ -38,7 +38,9 @@ impl RunContext<'_, '_> {
         let (me, only_asks) = (self.number(), self.plan.has_only_approvals(lane));
         let has_run = progress.begun || progress.touched;
         let rollback = self.rollback_to();
+        let (series, begun) = (self.series(), self.shared_lane(lane).contents().filter(|it| it.run == me));
         let mine = LaneSuccess {
+            turn: begun.map_or(Turn { series: series.clone(), number: 0 }, |contents| contents.turn),
             run: me,
             revision: self.record.spec.revision().to_owned(),
             at: Some(self.tx.now),
@@ -50,17 +52,18 @@ impl RunContext<'_, '_> {
             skips_again: progress.skips.is_lasting,
             was_idle: progress.only_planned && !progress.skips.steps.is_empty() && self.plan.has_evident_plan(lane),
         };
+        let is_newer = |last: &LaneSuccess| last.run > me && last.turn.series == series;
         self.change_shared_lane(lane, |record| match (rollback, record.last_success.clone()) {
             (Some(to), Some(last)) if progress.begun && last.run == to => {
                 let skipped = &last.skipped & &mine.skipped;
                 let was_idle = last.was_idle && !skipped.is_empty();
                 record.succeed(LaneSuccess { at: mine.at, was_idle, skipped, ..last })
             }
-            (None, _) if has_run && record.highest_run == me && record.undone < me => {
+            (None, _) if has_run && record.last_run() == me && !record.is_last_run_undone() => {
                 record.left_behind.clear();
                 record.succeed(mine)
             }
-            (None, last) if only_asks && record.approved == me && last.as_ref().is_none_or(|last| last.run <= me) => {
+            (None, last) if only_asks && record.marks(&series).approved == me && !last.as_ref().is_some_and(is_newer) => {
                 record.last_success = Some(mine);
             }
             _ => {}
@@ -72,7 +75,8 @@ impl RunContext<'_, '_> {
         self.free_slot(lane);
         if self.concurrency(lane) == Concurrency::Parallel {
             // A later pipeline file may have made the lane a queue, in which case newer runs wait for this one.
-            let (me, waiting) = (self.number(), self.shared_lane(lane).waiting);
+            let record = self.shared_lane(lane);
+            let (me, waiting) = (self.number(), record.within(&self.series(), &record.waiting));
             return self.signal_runs(waiting.range(me..).next().copied(), self.lane_signal(lane));
         }
         if self.shared_lane(lane).holder == Some(self.number()) && self.may_restart() {
@@ -94,18 +98,18 @@ impl RunContext<'_, '_> {
 
     /// Unlocks the lane or leaves the lane queue, and signals the runs that may be next.
     pub(crate) fn unlock(&mut self, lane: LaneIx) {
-        let me = self.number();
+        let (me, series) = (self.number(), self.series());
         self.record.held.remove(lane);
         let (record, was_ahead) = self.change_shared_lane(lane, |record| {
             let was_ahead = record.holder.take_if(|holder| *holder == me).is_some()
                 || record.urgent.contains(&me)
-                || me >= record.highest_run;
+                || me >= record.marks(&series).highest_run;
             for queue in [&mut record.waiting, &mut record.urgent, &mut record.paused] {
                 queue.remove(&me);
             }
             (record.clone(), was_ahead)
         });
-        let waiting = &record.waiting;
+        let (waiting, other_series) = (&record.within(&series, &record.waiting), record.waiting_outside(&series));
         // If a newer run has overtaken this one, only the next run in a queue can be waiting for it. Signalling all the
         // others would make clearing a long queue take quadratic time.
         let next: Vec<u64> = if was_ahead && self.concurrency(lane) != Concurrency::Queue {
@@ -115,7 +119,7 @@ impl RunContext<'_, '_> {
         };
         // A paused run may now be superseded, or may have nothing left to change.
         let paused = record.paused.iter().filter(|_| self.lane(lane).begun).copied().collect::<Vec<_>>();
-        self.signal_runs(next.into_iter().chain(record.urgent).chain(paused), self.lane_signal(lane));
+        self.signal_runs(next.into_iter().chain(record.urgent).chain(paused).chain(other_series), self.lane_signal(lane));
     }
 
     /// Returns the accounts that the lane deployed to. For a `cdk` step, only the app's stacks name those accounts.
@@ -135,7 +139,7 @@ impl RunContext<'_, '_> {
         accounts
     }
 
-    fn audit_lane(&mut self, lane: LaneIx, progress: &LaneProgress) {
+    pub(crate) fn audit_lane(&mut self, lane: LaneIx, progress: &LaneProgress) {
         let result = match progress.outcome {
             Outcome::NeedsAws | Outcome::Incomplete => "incomplete",
             Outcome::Passed => "succeeded",

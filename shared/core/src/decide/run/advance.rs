@@ -129,6 +129,7 @@ impl RunContext<'_, '_> {
             Work::Recount(walk) => self.recount_lane(walk),
             Work::ResetSteps { lane, next, retried } => self.reset_steps(lane, next, retried),
             Work::ResetChildren { step, plan, next } => self.reset_children(step, plan, next),
+            Work::RestartStep { step, child } => self.restart_step(step, child),
             Work::Replay { lane } => self.replay(lane),
             Work::RestartIfDue => self.restart_if_due(),
         }
@@ -144,6 +145,8 @@ impl RunContext<'_, '_> {
             LaneWork::ReportTurnedOff => self.report_to_dependent(lane, 0),
             LaneWork::SignalQueue => self.signal_queue(lane),
             LaneWork::LendSlot => self.lend_slot(lane),
+            LaneWork::AskToRemove => self.ask_to_remove(lane),
+            LaneWork::Restart => self.restart_lane(lane),
             LaneWork::HaltIfFailing => self.halt_if_failing(self.plan.lanes[lane].stage),
             LaneWork::FinishStage => self.finish_stage(self.plan.lanes[lane].stage),
         }

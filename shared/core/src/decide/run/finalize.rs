@@ -27,6 +27,7 @@ impl RunContext<'_, '_> {
         let lane = self.lane_of(step.at);
         self.update_counts(&step, was);
         self.record_change(&step, was);
+        self.apply_removal_answer(&step);
         // On a laptop, the timer that the vote set lives in the voter's process, which may have exited.
         if was.approved < is.approved && !was.busy {
             self.set_timer(&step);
@@ -34,7 +35,8 @@ impl RunContext<'_, '_> {
         if is.busy && (!was.busy || was.approved < is.approved) {
             self.resume_after_approval(&step);
         }
-        if was.busy && !is.busy && self.record.counts.busy == 0 && !self.record.held.is_empty() {
+        let has_stopped = was.state == StepState::Running && self.record.counts.running == 0;
+        if (has_stopped || (was.busy && !is.busy && self.record.counts.busy == 0)) && !self.record.held.is_empty() {
             // This runs after all other work, because the run is idle only if nothing that follows starts a step.
             self.record.todo.insert(0, Work::YieldHeld { next: 0 });
         }

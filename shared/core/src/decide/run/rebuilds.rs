@@ -10,7 +10,7 @@ use crate::decide::{Refusal, Transaction};
 use crate::hint::{SCOPE, shell_word};
 use crate::plan::{Graph, LaneIx, Part, StageIx, Step};
 use crate::record::{IndexSet, LaneProgress, Outcome, Override, Provenance, RunRecord, RunSpec, keys};
-use crate::registration::short_revision;
+use crate::registration::{PUSH_TRIGGER, short_revision};
 use crate::state::{SkipReason, StepState};
 use crate::task::RunId;
 use crate::text::some_of;
@@ -74,10 +74,12 @@ pub fn check_selection(tx: &mut Transaction, selection: &Selection) -> Result<()
     let overrides = Vec::from_iter(overrides.iter().map(Override::to_string)).join(",");
     let overrides = if overrides.is_empty() { overrides } else { format!(" --override {overrides} --reason TEXT") };
     let (named, unbuilt, only) = (some_of(names, 5), some_of(&all[names.len()..], 5), all.join(","));
+    let trigger = Some(&spec.trigger.name).filter(|name| *name != PUSH_TRIGGER);
+    let trigger = trigger.map(|name| format!(" --trigger {}", shell_word(name))).unwrap_or_default();
     let (short, quoted) = (short_revision(revision), shell_word(revision));
     Err(Refusal::TooLate(format!(
         "nothing was started, because {named} would deploy by the revision's name, and {unbuilt} has not built \
-         {short}. `towpath start --revision {quoted} --only {only}{overrides}{SCOPE}` runs that too. If nothing of it \
+         {short}. `towpath start{trigger} --revision {quoted} --only {only}{overrides}{SCOPE}` runs that too. If nothing of it \
          is needed, add `--override build` to your command instead"
     )))
 }
@@ -127,8 +129,7 @@ impl RunContext<'_, '_> {
         plan.stages[stage].paths.as_ref()?;
         let current = plan.stages[stage].lanes.clone().map(|lane| {
             let record = self.peek_lane(lane);
-            let last = record.holds(record.last_success.as_ref()?.fingerprint.as_ref()?);
-            let last = last.filter(|_| record.highest_run >= self.record.options.renamed_since)?;
+            let last = self.still_held(lane, &record, record.last_success.as_ref()?.fingerprint.as_ref()?)?;
             (last.definition.is_some() && last.definition == self.definition(lane)).then_some(last.run)
         });
         // All lanes are read before any is checked, so that one round trip loads them all.

@@ -73,16 +73,21 @@ impl RunContext<'_, '_> {
     }
 
     pub(crate) fn yield_held(&mut self, next: LaneIx) {
-        let Some(lane) = self.record.held.next(next).filter(|_| self.record.counts.busy == 0) else { return };
+        let Some(lane) = self.record.held.next(next).filter(|_| self.record.counts.running == 0) else { return };
         self.push(Work::YieldHeld { next: lane + 1 });
         self.yield_held_lane(lane);
     }
 
     /// Unlocks a lane that was kept for the second pass, if a newer run waits for it and this run has nothing running.
+    /// A run of another series gets the lane even while this run waits for a turn, or each could wait for the other.
     pub(crate) fn yield_held_lane(&mut self, lane: LaneIx) {
         let progress = self.lane(lane);
         let in_use = progress.begun && !progress.ended;
-        if self.record.counts.busy == 0 && !in_use && self.newer_run_waiting(lane).is_some() {
+        if in_use || self.record.counts.running > 0 {
+            return;
+        }
+        let is_others_turn = !self.shared_lane(lane).waiting_outside(&self.series()).is_empty();
+        if is_others_turn || (self.record.counts.busy == 0 && self.newer_run_waiting(lane).is_some()) {
             self.release_lane(lane);
         }
     }

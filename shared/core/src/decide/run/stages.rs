@@ -160,7 +160,7 @@ impl RunContext<'_, '_> {
             self.push(Work::HaltStage { stage, next: next + 1 });
         }
         let progress = self.lane(next);
-        if progress.begun || progress.retried {
+        if progress.begun || progress.retried || progress.lent_lock {
             return;
         }
         let (whole, name) = (self.stage(stage), &self.plan.stages[stage].name);

@@ -299,8 +299,10 @@ impl RunContext<'_, '_> {
             let progress = self.lane(self.lane_of(step.at));
             let is_queued = progress.lent_slot && (progress.wait.is_some() || progress.closing.is_some());
             if is_queued {
-                let message = progress.wait.map(|wait| wait.message).unwrap_or_default();
-                step.set_state(StepState::Waiting(WaitReason::Capacity), message, rules.now);
+                let (reason, message) = progress.wait.map(|wait| (wait.reason, wait.message)).unzip();
+                let reason = reason.filter(|it| matches!(it, WaitReason::Turn | WaitReason::Comparing));
+                let state = StepState::Waiting(reason.unwrap_or(WaitReason::Capacity));
+                step.set_state(state, message.unwrap_or_default(), rules.now);
             }
             step.schedule_poll(is_queued.then_some(SLOT_RECHECK), rules);
             return true;

@@ -109,7 +109,7 @@ impl RunContext<'_, '_> {
     }
 
     pub(crate) fn queues_to_deploy(&self, progress: &LaneProgress) -> bool {
-        progress.queued.iter().any(|step| !self.plan.steps[step].is_approval())
+        !progress.resuming.is_empty() || progress.queued.iter().any(|step| !self.plan.steps[step].is_approval())
     }
 
     pub(crate) fn start_queued(&mut self, lane: LaneIx) {
