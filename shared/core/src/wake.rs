@@ -23,6 +23,13 @@ pub enum Wake {
     Report { pipeline: String },
 }
 
+impl Wake {
+    /// Returns whether handling the wake-up calls the source's host. On AWS a function of its own does that.
+    pub fn needs_source(&self) -> bool {
+        matches!(self, Wake::Source { .. } | Wake::Compare { .. } | Wake::Report { .. })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timer {
     pub wake: Wake,

@@ -154,7 +154,7 @@ impl World {
     }
 
     fn handle(&self, wake: Wake) {
-        let role = if matches!(wake, Wake::Source { .. } | Wake::Report { .. }) { "SourceRole" } else { "DriverRole" };
+        let role = if wake.needs_source() { "SourceRole" } else { "DriverRole" };
         self.block_on(self.roles.acting_as(role, self.engine.handle(wake))).unwrap();
     }
 

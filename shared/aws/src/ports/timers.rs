@@ -83,7 +83,7 @@ impl SqsTimers {
     }
 
     fn queue_for(&self, wake: &Wake) -> &str {
-        if matches!(wake, Wake::Source { .. } | Wake::Report { .. }) { &self.source_queue } else { &self.wake_queue }
+        if wake.needs_source() { &self.source_queue } else { &self.wake_queue }
     }
 
     async fn send(&self, queue: &str, mut entries: Vec<SendMessageBatchRequestEntry>) -> Result<(), Fault> {

@@ -12,7 +12,7 @@ use towpath_core::registration::{PUSH_TRIGGER, Registration};
 use towpath_core::source::Source;
 use towpath_core::state::{Cause, ErrorReason, FailReason};
 use towpath_core::task::{Artifact, Fault, FaultKind, storage_prefix};
-use towpath_core::trigger::Triggering;
+use towpath_core::trigger::{TriggerRule, Triggering};
 
 use crate::archive::LayeredArchive;
 use crate::engine::blocking;
@@ -148,6 +148,8 @@ impl Engine {
         planned.run.plan = match parsed {
             Err(faults) => Err(faults),
             Ok((RunPlan { plan, triggering }, warnings)) => {
+                let rule = triggering.triggers.get(&planned.run.spec.trigger.name);
+                planned.run.options.is_for_branch = matches!(rule, Some(TriggerRule::Branch(_)));
                 (planned.triggering, planned.run.warnings) = (Some(triggering), lines(warnings));
                 planned.has_no_stages = plan.stages.is_empty();
                 match plan.input_values(&inputs) {

@@ -4,7 +4,7 @@
 //! keeps releases moving. Correctness comes from the check at the end of each test, which no race can bypass.
 
 use crate::decide::context::RunContext;
-use crate::plan::{Concurrency, LaneIx, Purpose};
+use crate::plan::{LaneIx, Purpose};
 use crate::record::{IndexSet, LaneContents, LaneProgress, LaneRecord, LaneWork, Outcome, Series, StepRecord, Wait, Work};
 use crate::state::{SkipReason, StepState, WaitReason};
 
@@ -162,8 +162,8 @@ impl RunContext<'_, '_> {
     /// Signals the run that last deployed a lane which this run is about to change, so that nobody is asked to approve
     /// tests that could not count.
     pub(crate) fn signal_tester(&mut self, lane: LaneIx) {
-        let record = (self.concurrency(lane) != Concurrency::Parallel).then(|| self.peek_lane(lane));
-        if let Some(record) = record.filter(|record| self.may_be_tested(lane, record)) {
+        let record = self.peek_lane(lane);
+        if self.may_be_tested(lane, &record) {
             let older = Some(record.last_run()).filter(|&run| run > 0 && self.is_under_way(run));
             self.signal_runs(older, self.lane_signal(lane));
         }

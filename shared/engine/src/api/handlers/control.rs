@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use towpath_core::decide::{Transaction, freezes, retry, rollback};
 use towpath_core::record::{Scope, is_within};
 use towpath_core::state::Cause;
+use towpath_core::registration::PUSH_TRIGGER;
 use towpath_core::task::RunId;
 
 use crate::api::request::Context;
@@ -37,7 +38,8 @@ impl PreviewRollback {
         cx.engine.pipeline_record(pipeline).await?;
         let lanes = cx.engine.lanes_to_roll_back(pipeline, &request.lane).await?;
         let (lane, caller) = (Some(request.lane.as_str()), &cx.caller);
-        let freeze = freezes::Request { pipeline, lane, reason: None, caller, accounts: BTreeSet::new() };
+        let Target { accounts, triggers } = Target::default();
+        let freeze = freezes::Request { pipeline, lane, reason: None, caller, accounts, triggers };
         let request = rollback::Request { freeze, lanes: &lanes, to: request.to, expected: request.expected };
         Ok(cx.engine.session().apply(|tx| rollback::preview(tx, &request)).await??)
     }
@@ -49,8 +51,8 @@ impl RollBack {
         cx.engine.pipeline_record(pipeline).await?;
         let lanes = cx.engine.lanes_to_roll_back(pipeline, &request.lane).await?;
         let (lane, reason) = (Some(request.lane.as_str()), request.reason.as_deref());
-        let accounts = cx.engine.accounts(pipeline, lane).await?;
-        let freeze = freezes::Request { pipeline, lane, reason, caller: &cx.caller, accounts };
+        let Target { accounts, triggers } = cx.engine.target(pipeline, lane).await?;
+        let freeze = freezes::Request { pipeline, lane, reason, caller: &cx.caller, accounts, triggers };
         let request = rollback::Request { freeze, lanes: &lanes, to: request.to, expected: request.expected };
         let mut session = cx.engine.request_session();
         let rule = |tx: &mut Transaction| rollback::roll_back(tx, &request);
@@ -67,13 +69,13 @@ impl FreezeLanes {
         let FreezeLanes { pipeline, request } = self;
         cx.engine.pipeline_record(pipeline).await?;
         let (lane, reason) = (request.lane.as_deref(), request.reason.as_deref());
-        let accounts = match (cx.engine.accounts(pipeline, lane).await, lane) {
+        let Target { accounts, triggers } = match (cx.engine.target(pipeline, lane).await, lane) {
             (Err(unknown @ ApiError::NotFound(_)), Some(lane)) => {
-                cx.engine.accounts_at_head(pipeline, lane).await?.ok_or(unknown)?
+                cx.engine.target_at_head(pipeline, lane).await?.ok_or(unknown)?
             }
-            (accounts, _) => accounts?,
+            (target, _) => target?,
         };
-        let request = freezes::Request { pipeline, lane, reason, caller: &cx.caller, accounts };
+        let request = freezes::Request { pipeline, lane, reason, caller: &cx.caller, accounts, triggers };
         Ok(cx.engine.request_session().apply(|tx| freezes::freeze(tx, &request)).await??)
     }
 }
@@ -84,13 +86,22 @@ impl UnfreezeLanes {
         cx.engine.pipeline_record(pipeline).await?;
         let (lane, reason) = (request.lane.as_deref(), request.reason.as_deref());
         // A lane that has left the file can still be unfrozen.
-        let accounts = match cx.engine.accounts(pipeline, lane).await {
-            Err(ApiError::NotFound(_)) => BTreeSet::new(),
-            accounts => accounts?,
+        let Target { accounts, triggers } = match cx.engine.target(pipeline, lane).await {
+            Err(ApiError::NotFound(_)) => Target::default(),
+            target => target?,
         };
-        let target = freezes::Request { pipeline, lane, reason, caller: &cx.caller, accounts };
+        let target = freezes::Request { pipeline, lane, reason, caller: &cx.caller, accounts, triggers };
         Ok(cx.engine.request_session().apply(|tx| freezes::unfreeze(tx, &target, request.which)).await??)
     }
+}
+
+/// What the pipeline file says of the lanes that a freeze or a rollback names.
+#[derive(Default)]
+struct Target {
+    /// The AWS accounts that the lanes deploy to.
+    accounts: BTreeSet<String>,
+    /// See [`Freeze::triggers`].
+    triggers: BTreeSet<String>,
 }
 
 impl Engine {
@@ -103,7 +114,7 @@ impl Engine {
     async fn lanes_to_roll_back(&self, pipeline: &str, lane: &str) -> Result<Vec<String>, ApiError> {
         let lanes = self.recorded_lanes(pipeline, lane).await?;
         if lanes.is_empty() {
-            self.accounts(pipeline, Some(lane)).await?;
+            self.target(pipeline, Some(lane)).await?;
             return Err(ApiError::Refused(format!(
                 "{lane} has no success on record to go back to (a `parallel` stage keeps none); nothing was changed"
             )));
@@ -111,29 +122,39 @@ impl Engine {
         Ok(lanes)
     }
 
-    /// Returns the AWS accounts that the target deploys to, according to the newest plan. A lane that has left the file
-    /// has none. An unknown name is refused, because a misspelt freeze would otherwise protect nothing.
-    async fn accounts(&self, pipeline: &str, lane: Option<&str>) -> Result<BTreeSet<String>, ApiError> {
-        let plan = self.current_plan(pipeline, &Scope::DEFAULT).await?;
-        let Some(lane) = lane else { return Ok(plan.map(|it| it.accounts_of(0..it.lanes.len())).unwrap_or_default()) };
-        let named = match plan {
-            Some(plan) => plan.lanes_named(lane).map(|lanes| plan.accounts_of(lanes)),
-            None => Err(format!("{pipeline} has had no run yet, so {lane} is not known")),
-        };
-        match named {
-            Err(_) if !self.recorded_lanes(pipeline, lane).await?.is_empty() => Ok(BTreeSet::new()),
-            named => named.map_err(ApiError::NotFound),
+    /// Looks the lanes up in the current plans. A lane that has left the file has no accounts. An unknown name is
+    /// refused, because a misspelt freeze would otherwise protect nothing.
+    async fn target(&self, pipeline: &str, lane: Option<&str>) -> Result<Target, ApiError> {
+        let (mut target, mut unknown) = (Target::default(), None);
+        for (trigger, plan) in self.current_plans(pipeline).await? {
+            match lane.map_or_else(|| Ok((0..plan.lanes.len()).collect()), |lane| plan.lanes_named(lane)) {
+                Ok(lanes) => {
+                    target.accounts.extend(plan.accounts_of(lanes));
+                    target.triggers.insert(trigger);
+                }
+                Err(why) => unknown = unknown.or(Some(why)),
+            }
         }
+        if let Some(lane) = lane.filter(|_| target.triggers.is_empty())
+            && self.recorded_lanes(pipeline, lane).await?.is_empty()
+        {
+            let no_run = || format!("{pipeline} has had no run yet, so {lane} is not known");
+            return Err(ApiError::NotFound(unknown.unwrap_or_else(no_run)));
+        }
+        if target.triggers.iter().eq([PUSH_TRIGGER]) {
+            target.triggers.clear();
+        }
+        Ok(target)
     }
 
-    /// Returns the accounts of a lane that exists only at the branch's head, in a commit that has had no run yet.
-    async fn accounts_at_head(&self, pipeline: &str, lane: &str) -> Result<Option<BTreeSet<String>>, EngineError> {
+    /// Looks up a lane that exists only at the branch's head, in a commit that has had no run yet.
+    async fn target_at_head(&self, pipeline: &str, lane: &str) -> Result<Option<Target>, EngineError> {
         let Some(source) = self.primary_source(pipeline).await? else { return Ok(None) };
         let pushed = self.branch_cursor(pipeline).await?.pushed;
         let head = self.ports.sources.head(&source).await?.filter(|head| Some(head) != pushed.as_ref());
         let Some(head) = head else { return Ok(None) };
         let Ok(digest) = self.fetch(&source, &head, Cause::Manual, None).await?.plan else { return Ok(None) };
         let plan = self.plan(&digest).await?;
-        Ok(plan.lanes_named(lane).ok().map(|lanes| plan.accounts_of(lanes)))
+        Ok(plan.lanes_named(lane).ok().map(|lanes| Target { accounts: plan.accounts_of(lanes), ..Target::default() }))
     }
 }

@@ -37,14 +37,19 @@ impl Engine {
     pub(in crate::api) async fn overview(&self, pipeline: &str) -> Result<PipelineOverview, EngineError> {
         let scope = &Scope::DEFAULT;
         let freezes = self.get(&keys::freezes(pipeline)).await?.unwrap_or_default().list;
-        let Some(plan) = self.current_plan(pipeline, scope).await? else {
+        let plans = self.current_plans(pipeline).await?;
+        if plans.is_empty() {
             return Ok(PipelineOverview { freezes, ..PipelineOverview::default() });
-        };
+        }
         let records = self.lane_records(pipeline, scope).await?;
         let (mut records, mut lanes) = (BTreeMap::from_iter(records), Vec::new());
-        for (lane, Lane { id, .. }) in plan.lanes.iter().enumerate() {
-            let record = records.remove(id).unwrap_or_default();
-            lanes.extend((plan.stage_of(lane).concurrency != Concurrency::Parallel).then(|| lane_overview(id, record)));
+        let mut listed = HashSet::new();
+        for (_, plan) in &plans {
+            for (lane, Lane { id, .. }) in plan.lanes.iter().enumerate().filter(|(_, lane)| listed.insert(&lane.id)) {
+                let record = records.remove(id).unwrap_or_default();
+                let is_locked = plan.stage_of(lane).concurrency != Concurrency::Parallel;
+                lanes.extend(is_locked.then(|| lane_overview(id, record)));
+            }
         }
         let others = records.into_iter().filter(|(_, record)| record.contents().is_some());
         lanes.extend(others.map(|(id, record)| lane_overview(&id, record)));
@@ -74,7 +79,8 @@ impl GetChanges {
         let (engine, run, since) = (&cx.engine, &self.run, self.since);
         let from =
             engine.run_record(&RunId { number: since, ..run.clone() }).await?.spec.sources.primary.commit.revision;
-        let spec = engine.run_record(run).await?.spec;
+        let own = engine.run_record(run).await?;
+        let (series, spec) = (own.series(), own.spec);
         if let Some(source) = engine.primary_source(&run.pipeline).await? {
             match engine.ports.sources.commits(&source, &from, spec.revision(), MAX_COMMITS + 1).await {
                 // An empty list means that the source has no history, or that the difference was never committed.
@@ -91,7 +97,7 @@ impl GetChanges {
             engine.run_records(&run.pipeline, &spec.scope, (since + 1..=run.number).rev().take(MAX_COMMITS)).await?;
         let mut seen = HashSet::from([from]);
         let later = later.into_iter().filter(|record| record.options.rollback.is_none() && !record.options.is_off_head);
-        let commits = later.map(|record| record.spec.sources.primary.commit);
+        let commits = later.filter(|record| record.series() == series).map(|record| record.spec.sources.primary.commit);
         let commits = commits.filter(|commit| seen.insert(commit.revision.clone())).collect();
         Ok(Changes { commits, complete: false })
     }
