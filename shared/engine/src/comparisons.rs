@@ -53,7 +53,11 @@ impl Engine {
         if source.spec.settings().branch.is_none() {
             // An object has no history, but a later run of its newest version has all that an earlier run had.
             let is_newer = record.run.number > other.run && !record.options.is_off_head;
-            return if is_newer { Comparison::Contained } else { Comparison::Lacks { commits: vec![], has_more: false } };
+            return if is_newer {
+                Comparison::Contained
+            } else {
+                Comparison::Lacks { commits: vec![], has_more: false }
+            };
         }
         let [own, other] = [record.spec.revision(), &other.revision].map(|it| it.trim_end_matches(DIRTY));
         self.compare_commits(source, own, other).await.unwrap_or_else(|fault| {

@@ -47,8 +47,9 @@ fn an_approval_stays_open_while_other_triggers_pass_and_blocks_none_of_them() {
 
 #[test]
 fn a_queue_keeps_the_order_of_each_trigger_and_waits_for_no_other_triggers_approval() {
-    let world =
-        with_triggers("ask: {ALL, concurrency: parallel, steps: [approval: {}]}, lint: {ALL, concurrency: queue, steps: [run: ok]}");
+    let world = with_triggers(
+        "ask: {ALL, concurrency: parallel, steps: [approval: {}]}, lint: {ALL, concurrency: queue, steps: [run: ok]}",
+    );
     world.push("first");
     tag(&world, "v1");
     world.approve(tag(&world, "v2"), "ask");
@@ -124,14 +125,19 @@ fn a_lane_is_unchanged_unless_another_trigger_has_deployed_to_its_environment() 
     hotfix(&world, "a");
     world.expect(world.push("second"), "skipped", &[]);
     tag(&world, "v1");
-    world.expect(world.push("third"), "succeeded", &[("prod.eu.run", "succeeded"), ("prod.us.run", "skipped: Unchanged")]);
+    world.expect(
+        world.push("third"),
+        "succeeded",
+        &[("prod.eu.run", "succeeded"), ("prod.us.run", "skipped: Unchanged")],
+    );
     world.expect(world.push("fourth"), "skipped", &[]);
 }
 
 #[test]
 fn rollbacks_follow_the_order_of_deployments_and_not_that_of_runs() {
-    let world =
-        with_triggers("build: {triggers: [release], steps: [run: slow]}, app: {ALL, on-failure: rollback, steps: [run: slow]}");
+    let world = with_triggers(
+        "build: {triggers: [release], steps: [run: slow]}, app: {ALL, on-failure: rollback, steps: [run: slow]}",
+    );
     world.finish(world.push_change("first"), "app.run");
     tag(&world, "v1");
     world.finish(world.push_change("second"), "app.run");
@@ -171,7 +177,8 @@ fn a_lane_that_only_a_tag_has_is_shown_and_can_be_frozen_before_the_first_tag() 
 
     // A push does not take its new lane for the frozen one under another name.
     let file = world.files["towpath.yml"].1.replace("staging", "dev");
-    world.expect(world.edit("towpath.yml", &file).push("second"), "succeeded", &[]);
+    let run = world.edit("towpath.yml", &file).push("second");
+    world.expect(run, "succeeded", &[]);
     world.unfreeze(Some("prod")).unwrap();
     world.expect(2, "succeeded", &[]);
 }

@@ -6,8 +6,8 @@ use super::Transaction;
 use crate::hint::{SCOPE, shell_word};
 use crate::plan::{Children, Graph, LaneIx, StageIx, StepIx};
 use crate::record::{
-    Freezes, HistoryEntry, LaneProgress, LaneRecord, Override, RunRecord, Series, StageProgress, StageRecord, StepPosition,
-    StepRecord, Work, keys,
+    Freezes, HistoryEntry, LaneProgress, LaneRecord, Override, RunRecord, Series, StageProgress, StageRecord,
+    StepPosition, StepRecord, Work, keys,
 };
 use crate::registration::{DIRTY, PUSH_TRIGGER};
 use crate::task::RunId;

@@ -42,11 +42,19 @@ pub enum Comparison {
     Contained,
     /// The run lacks these commits, newest first, and further ones if `has_more`. The list is empty for a source that
     /// has no history.
-    Lacks { commits: Vec<Commit>, has_more: bool },
+    Lacks {
+        commits: Vec<Commit>,
+        has_more: bool,
+    },
     /// The revisions can never be compared, for example because one no longer exists.
-    Impossible { why: String },
+    Impossible {
+        why: String,
+    },
     /// The source could not be read.
-    Failed { why: String, retry_at: Timestamp },
+    Failed {
+        why: String,
+        retry_at: Timestamp,
+    },
 }
 
 impl Comparison {
@@ -62,7 +70,8 @@ impl Comparison {
             Comparison::Contained => return None,
             Comparison::Lacks { commits, .. } if commits.is_empty() => format!("{revision}, which {deployed}"),
             Comparison::Lacks { commits, has_more } => {
-                let count = format!("{}{}", if *has_more { "more than " } else { "" }, counted(commits.len(), "commit"));
+                let count =
+                    format!("{}{}", if *has_more { "more than " } else { "" }, counted(commits.len(), "commit"));
                 let line = |commit: &Commit| format!("{} \"{}\"", short_revision(&commit.revision), commit.subject);
                 format!("{count} that {deployed}: {}", Vec::from_iter(commits.iter().map(line)).join(", "))
             }

@@ -29,8 +29,8 @@ use super::{
     LaneRecord, Ledger, Link, Operation, PipelineRecord, PullRequestRecord, RefIndex, RefShard, RunRecord, RunSignal,
     ScheduleCursor, Scope, ScopeRecord, StageProgress, StageRecord, StepRecord, digest,
 };
-use crate::forge::CommitStatus;
 use super::{Comparison, EnvironmentRecord, LaneNames, environment_name};
+use crate::forge::CommitStatus;
 use crate::record::audit::AuditEntry;
 use crate::registration::Registration;
 use crate::task::{Resource, RunId};

@@ -263,8 +263,7 @@ impl LaneRecord {
         // A later release has either changed those files or been requested by a person, so the files are no longer
         // evidence. A rehearsal proves nothing about what ran on AWS, nor the reverse.
         let elsewhere = released.composition.as_ref().is_some_and(|composition| composition.elsewhere);
-        let settled =
-            self.removed.iter_mut().filter(|it| is_release && it.composition.elsewhere == elsewhere);
+        let settled = self.removed.iter_mut().filter(|it| is_release && it.composition.elsewhere == elsewhere);
         settled.for_each(|removed| removed.changed.clear());
         if let Some(last) = self.last_success.take().filter(|last| last.run != released.run) {
             let repeats = |older: &LaneSuccess| older.has(last.content()) && last.skipped.is_subset(&older.skipped);

@@ -103,7 +103,8 @@ impl Context {
         }
         // An approver of an older run that still waits must be able to read that run.
         let record = self.engine.get(&keys::pipeline(&registration.pipeline)).await?.unwrap_or_default();
-        let mut plans = Vec::from_iter(self.engine.current_plans(&registration.pipeline).await?.into_iter().map(|it| it.1));
+        let mut plans =
+            Vec::from_iter(self.engine.current_plans(&registration.pipeline).await?.into_iter().map(|it| it.1));
         for run in self.engine.run_records(&registration.pipeline, &Scope::DEFAULT, record.active).await? {
             if let Some(digest) = &run.plan {
                 plans.push(self.engine.plan(digest).await?);

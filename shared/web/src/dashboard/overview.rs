@@ -120,7 +120,9 @@ fn unfinished(record: &LaneRecord) -> Option<u64> {
 
 /// Returns the contents that a rollback has begun to undo. The lane counts as holding them until the rollback succeeds.
 fn being_undone(record: &LaneRecord) -> Option<LaneContents> {
-    record.contents().filter(|contents| !contents.is_complete && contents.run <= record.marks(&contents.turn.series).undone)
+    record
+        .contents()
+        .filter(|contents| !contents.is_complete && contents.run <= record.marks(&contents.turn.series).undone)
 }
 
 /// Returns the lane's last success, unless a rollback is undoing the lane's contents.

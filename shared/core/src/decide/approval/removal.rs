@@ -17,9 +17,10 @@ impl RunContext<'_, '_> {
     /// Returns each revision that the lane would remove without approval, with a description of what is lost.
     pub(crate) fn unapproved_removals(&mut self, lane: LaneIx) -> Vec<(String, String)> {
         let approved = self.lane(lane).replacing.approved;
-        let lost = self.replaced(lane).into_iter().filter_map(|(other, comparison)| {
-            Some((other.revision.clone(), comparison?.describe_removal(&other)?))
-        });
+        let lost = self
+            .replaced(lane)
+            .into_iter()
+            .filter_map(|(other, comparison)| Some((other.revision.clone(), comparison?.describe_removal(&other)?)));
         let lost = Vec::from_iter(lost);
         if lost.iter().all(|(revision, _)| approved.contains(revision)) { Vec::new() } else { lost }
     }
@@ -88,7 +89,8 @@ impl RunContext<'_, '_> {
         let is_refused = matches!(step.state, StepState::Failed(_));
         let is_approved = request.is_some_and(|request| request.passed);
         let progress = self.lane(lane);
-        if progress.replacing.asked.is_empty() || !(is_refused || is_approved) || progress.queued.contains(step.at.step) {
+        if progress.replacing.asked.is_empty() || !(is_refused || is_approved) || progress.queued.contains(step.at.step)
+        {
             return;
         }
         self.change_lane(lane, |progress| {

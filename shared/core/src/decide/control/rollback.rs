@@ -161,7 +161,8 @@ pub fn roll_back(tx: &mut Transaction, request: &Request) -> Result<RolledBack, 
     let turn = moved.iter().filter_map(|(_, record)| Some(record.contents()?.turn.number)).max().unwrap_or(0);
     let mut runs = Vec::new();
     for (Target { record, rollback }, (to, lanes)) in found.into_iter().zip(targets) {
-        let new = new_run(&record, Rollback { undoes, turn, ..rollback }, Some(display_name(caller)), clean_reason(reason));
+        let new =
+            new_run(&record, Rollback { undoes, turn, ..rollback }, Some(display_name(caller)), clean_reason(reason));
         let run = create::create(tx, &new).number;
         runs.push(RollbackRun { run, to, revision: record.spec.revision().to_owned(), lanes });
     }

@@ -114,7 +114,9 @@ impl RunContext<'_, '_> {
             self.wait_for_comparison(lane, format!("towpath is finding out what {id} would replace"), false);
             return false;
         }
-        if let Some((other, comparison)) = replaced.iter().find(|(_, it)| !it.as_ref().is_some_and(Comparison::is_final)) {
+        if let Some((other, comparison)) =
+            replaced.iter().find(|(_, it)| !it.as_ref().is_some_and(Comparison::is_final))
+        {
             // If the result is stored before this commit, its signal may miss the lane, so this commit must conflict.
             self.tx.get(&keys::comparison(&self.record.run, &other.revision));
             let (revision, Deployment { run, series, .. }) = (short_revision(&other.revision), other);

@@ -73,7 +73,9 @@ impl RunContext<'_, '_> {
                 }
             }
         }
-        self.change_lane(lane, |progress| (progress.begun, progress.lent_lock, progress.lent_slot) = (true, false, false));
+        self.change_lane(lane, |progress| {
+            (progress.begun, progress.lent_lock, progress.lent_slot) = (true, false, false)
+        });
         self.start_queue(lane);
         true
     }
@@ -107,7 +109,10 @@ impl RunContext<'_, '_> {
     /// closed or skipped, or an approval goes first.
     fn may_lock(&mut self, lane: LaneIx, deploys: bool) -> bool {
         let (me, record) = (self.number(), self.shared_lane(lane));
-        if self.close_if_barred(lane) || self.restart_if_overtaken(lane, &record) || (deploys && self.close_if_removed(lane)) {
+        if self.close_if_barred(lane)
+            || self.restart_if_overtaken(lane, &record)
+            || (deploys && self.close_if_removed(lane))
+        {
             return false;
         }
         let (unchanged, ahead) = (self.unchanged_since(lane), self.run_ahead(lane, &record));

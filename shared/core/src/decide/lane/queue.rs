@@ -72,7 +72,8 @@ impl RunContext<'_, '_> {
             let stage = self.shared_stage(self.plan.lanes[lane].stage);
             let mut precedence = stage.precedence.or(stage.intact.first().copied());
             // While another series has precedence, this one still needs a run that gets through the whole stage.
-            if stage.turns > 0 && precedence.and_then(|run| self.peek_run(run)).is_some_and(|it| it.series() != series) {
+            if stage.turns > 0 && precedence.and_then(|run| self.peek_run(run)).is_some_and(|it| it.series() != series)
+            {
                 precedence = stage.intact.intersection(&other_runs).next().copied();
             }
             let precedence = precedence.filter(|run| other_runs.contains(run));
@@ -140,8 +141,8 @@ impl RunContext<'_, '_> {
         // The run ahead may have to yield, or may not know yet that it is first in the queue.
         let is_latest = self.concurrency(lane) == Concurrency::Latest;
         let other_series = record.waiting_outside(&self.series());
-        let is_other_series = other_series.contains(&ahead)
-            || (record.holder == Some(ahead) && record.series_of(ahead) != self.series());
+        let is_other_series =
+            other_series.contains(&ahead) || (record.holder == Some(ahead) && record.series_of(ahead) != self.series());
         if (is_free || before != wait) && (is_latest || is_other_series || self.is_urgent(lane)) {
             self.signal_runs([ahead], self.lane_signal(lane));
         } else if is_free && before != wait {

@@ -58,7 +58,8 @@ impl RunContext<'_, '_> {
         if is_mine(undone.content.as_ref(), undone.composition.as_ref()) {
             return Some(removed);
         }
-        let kept = record.last_success.as_ref().filter(|last| last.run < stage.undone || last.turn.series != self.series())?;
+        let kept =
+            record.last_success.as_ref().filter(|last| last.run < stage.undone || last.turn.series != self.series())?;
         let mut removed = removed.with_composition(undone.composition.as_ref(), kept.composition.as_ref());
         let [theirs, restored] = [stage.undone, kept.run].map(|run| self.plan_of(run));
         removed.note_changed_files(&theirs?.source_files, &restored?.source_files);

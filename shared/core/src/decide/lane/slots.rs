@@ -3,7 +3,9 @@
 
 use crate::decide::context::RunContext;
 use crate::plan::{LaneIx, StageIx, StepIx};
-use crate::record::{IndexSet, LaneProgress, LaneWork, Override, Phase, RunSignal, StageRecord, StepRecord, Wait, Work};
+use crate::record::{
+    IndexSet, LaneProgress, LaneWork, Override, Phase, RunSignal, StageRecord, StepRecord, Wait, Work,
+};
 use crate::state::{StepState, WaitReason};
 use crate::wake::Wake;
 

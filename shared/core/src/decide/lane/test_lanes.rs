@@ -5,7 +5,9 @@
 
 use crate::decide::context::RunContext;
 use crate::plan::{LaneIx, Purpose};
-use crate::record::{IndexSet, LaneContents, LaneProgress, LaneRecord, LaneWork, Outcome, Series, StepRecord, Wait, Work};
+use crate::record::{
+    IndexSet, LaneContents, LaneProgress, LaneRecord, LaneWork, Outcome, Series, StepRecord, Wait, Work,
+};
 use crate::state::{SkipReason, StepState, WaitReason};
 
 const SUPERSEDED: StepState = StepState::Skipped(SkipReason::Superseded);
@@ -13,7 +15,8 @@ const SUPERSEDED: StepState = StepState::Skipped(SkipReason::Superseded);
 impl LaneProgress {
     /// Returns whether the lane will make progress without waiting for a person, a freeze or a window.
     pub(crate) fn is_active(&self) -> bool {
-        let is_held_up = |wait: &Wait| wait.is_held_up || matches!(wait.reason, WaitReason::Window | WaitReason::Frozen);
+        let is_held_up =
+            |wait: &Wait| wait.is_held_up || matches!(wait.reason, WaitReason::Window | WaitReason::Frozen);
         !self.ended && self.wait.as_ref().map_or(self.busy > 0, |wait| !is_held_up(wait))
     }
 }
@@ -50,7 +53,8 @@ impl RunContext<'_, '_> {
         }
         let targets = plan.purposes.targets[lane].iter();
         // All targets are read before any is checked, so that one round trip loads them all.
-        let changed: Vec<_> = targets.filter_map(|it| Some((it, self.peek_lane(it).change_since(me, &series)?))).collect();
+        let changed: Vec<_> =
+            targets.filter_map(|it| Some((it, self.peek_lane(it).change_since(me, &series)?))).collect();
         let lost = changed.into_iter().find_map(|(target, change)| {
             let LaneProgress { outcome, begun, touched, current_from, .. } = self.lane(target);
             let had_it = outcome == Outcome::Passed && (begun || touched || current_from.is_some());

@@ -63,7 +63,9 @@ impl RunContext<'_, '_> {
                 record.left_behind.clear();
                 record.succeed(mine)
             }
-            (None, last) if only_asks && record.marks(&series).approved == me && !last.as_ref().is_some_and(is_newer) => {
+            (None, last)
+                if only_asks && record.marks(&series).approved == me && !last.as_ref().is_some_and(is_newer) =>
+            {
                 record.last_success = Some(mine);
             }
             _ => {}
@@ -119,7 +121,10 @@ impl RunContext<'_, '_> {
         };
         // A paused run may now be superseded, or may have nothing left to change.
         let paused = record.paused.iter().filter(|_| self.lane(lane).begun).copied().collect::<Vec<_>>();
-        self.signal_runs(next.into_iter().chain(record.urgent).chain(paused).chain(other_series), self.lane_signal(lane));
+        self.signal_runs(
+            next.into_iter().chain(record.urgent).chain(paused).chain(other_series),
+            self.lane_signal(lane),
+        );
     }
 
     /// Returns the accounts that the lane deployed to. For a `cdk` step, only the app's stacks name those accounts.

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use towpath_core::decide::{Transaction, freezes, retry, rollback};
 use towpath_core::record::{Scope, is_within};
-use towpath_core::state::Cause;
 use towpath_core::registration::PUSH_TRIGGER;
+use towpath_core::state::Cause;
 use towpath_core::task::RunId;
 
 use crate::api::request::Context;
