@@ -9,6 +9,7 @@ mod outages;
 mod people;
 mod pipelines;
 mod promises;
+mod refs;
 mod scenario;
 mod scheduler;
 mod trace;

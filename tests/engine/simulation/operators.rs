@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use towpath_engine::api::*;
 use towpath_tests::world::OPERATOR;
 
-use super::people::run_id;
+use super::people::{release_operations, run_id};
 use super::pipelines::{Lane, Target};
 use super::scenario::{NAME, Simulation};
 use super::trace::{Trace, UserAction};
@@ -35,10 +35,11 @@ impl Simulation {
     /// Starts the revision that the last rollback removed from a lane, overriding that rollback's freeze.
     pub(super) fn start_what_was_undone(&mut self) {
         let state = self.fakes.state();
-        let mut newest_first = state.service.operations.iter().rev().map(|it| &it.task);
+        let mut newest_first = release_operations(&state).rev().map(|it| &it.task);
         let lane = newest_first.find(|task| task.rollback_to.is_some()).map(|task| Lane::of(&task.step));
         let undone = newest_first.find(|task| task.rollback_to.is_none() && Some(Lane::of(&task.step)) == lane);
         let revision = undone.map(|task| task.revision.clone());
+        drop(newest_first);
         drop(state);
         let Some((revision, lane)) = revision.zip(lane) else { return };
         let mut overrides = BTreeSet::from([Override::Freeze, Override::Window]);
@@ -96,14 +97,8 @@ impl Simulation {
     }
 
     pub(super) fn roll_back(&mut self) {
-        let deployed: Vec<_> = self
-            .fakes
-            .state()
-            .service
-            .operations
-            .iter()
-            .map(|it| (Lane::of(&it.task.step), it.task.run.number))
-            .collect();
+        let deployed: Vec<_> =
+            release_operations(&self.fakes.state()).map(|it| (Lane::of(&it.task.step), it.task.run.number)).collect();
         if deployed.is_empty() {
             return;
         }

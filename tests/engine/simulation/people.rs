@@ -8,8 +8,8 @@ use towpath_core::time::Timestamp;
 use towpath_engine::api::{Api, ApiError, Ballot, Caller, Decide, Decided, LinkBallot, LinkPage, Verdict};
 use towpath_engine::ports::{Message, Wake};
 use towpath_tests::world::OPERATOR;
-use towpath_tests::world::fakes::{Fakes, Rng};
-use towpath_tests::world::service::End;
+use towpath_tests::world::fakes::{Fakes, Rng, State};
+use towpath_tests::world::service::{End, Operation};
 
 use super::pipelines::{ANN, BOB, Condition, Kind, Lane, RELEASER, has_the_table};
 use super::scenario::{NAME, Simulation};
@@ -52,7 +52,7 @@ impl Recorder {
         trace.record_reply(request, reply, self.now());
     }
 
-    async fn vote(
+    pub async fn vote(
         &self,
         votes: Vec<UserAction>,
         cast: impl Future<Output = Result<Vec<Decided>, ApiError>>,
@@ -115,6 +115,11 @@ pub fn action_mix(rng: &mut Rng) -> Vec<Act> {
     acts
 }
 
+/// Returns the operations of all runs but those of pull requests.
+pub fn release_operations(state: &State) -> impl DoubleEndedIterator<Item = &Operation> {
+    state.service.operations.iter().filter(|it| it.task.pull_request.is_none())
+}
+
 pub fn run_id(number: u64) -> RunId {
     RunId { pipeline: NAME.into(), number }
 }
@@ -129,7 +134,9 @@ impl Simulation {
     }
 
     fn push_within_limit(&mut self) {
-        if self.trace.borrow().heads.len() < MOST_PUSHES {
+        // Other triggers add runs, so such a seed has fewer pushes and takes no longer.
+        if self.trace.borrow().heads.len() < if self.pipeline.reaches.is_some() { MOST_PUSHES / 2 } else { MOST_PUSHES }
+        {
             self.push();
         }
     }
@@ -187,7 +194,7 @@ impl Simulation {
         for stage in self.pipeline.stages.iter_mut().filter(|stage| stage.has(Condition::Plan)) {
             // An empty plan matters most right after a failure, so it is made likelier then.
             let state = self.fakes.state();
-            let last = state.service.operations.iter().rfind(|it| Lane::of(&it.task.step).stage == stage.index);
+            let last = release_operations(&state).rfind(|it| Lane::of(&it.task.step).stage == stage.index);
             let has_failed = last.is_some_and(|it| matches!(it.end, Some((_, End::Failure))));
             stage.has_changes = self.rng.per_mille(if has_failed { 100 } else { 750 });
         }

@@ -7,13 +7,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use serde_json::json;
-use towpath_core::record::digest;
+use towpath_core::record::{Item, digest, keys};
 use towpath_core::registration::{Protection, Registration};
 use towpath_core::task::{Change, Child};
 use towpath_core::time::{Span, Timestamp};
 use towpath_engine::Engine;
 use towpath_engine::api::{Api, Caller, FreezeSelector, ListPipelines, PipelineSummary, Status, Verdict};
-use towpath_tests::world::fakes::{Fakes, Rng};
+use towpath_tests::world::fakes::{Fakes, Rng, START_TIME};
 use towpath_tests::world::memory::MemoryStore;
 use towpath_tests::world::registration;
 use towpath_tests::world::service::End;
@@ -21,7 +21,7 @@ use towpath_tests::world::service::End;
 use super::coverage::Coverage;
 use super::people::{Act, Tab, action_mix};
 use super::pipelines::{ANN, Condition, LIVE_ACCOUNT, Lane, Pipeline, SLOW_ENVIRONMENT, STACKS, Target};
-use super::promises::{Evidence, Moment, every_change_has_its_event, every_deployed_stack_is_in_the_inventory};
+use super::promises::{Evidence, Moment, Seen, every_change_has_its_event, every_deployed_stack_is_in_the_inventory};
 use super::scheduler::{FaultRates, PlannedFault, Scheduler};
 use super::trace::{NEVER, Trace};
 
@@ -48,7 +48,7 @@ pub struct Simulation {
     pub(super) files: BTreeMap<String, (u32, String)>,
     /// The pipeline of each revision.
     pub(super) pipeline_versions: BTreeMap<String, Pipeline>,
-    store: Arc<MemoryStore>,
+    pub(super) store: Arc<MemoryStore>,
     observer: Api,
     protected: bool,
     /// Whether approvers still answer after the faults stop.
@@ -103,10 +103,17 @@ impl Simulation {
 
     pub fn random(seed: u64) -> Simulation {
         let mut rng = Rng(seed);
-        let pipeline = Pipeline::random(&mut rng);
+        let mut pipeline = Pipeline::random(&mut rng);
+        let has_triggers = seed % 3 == 2;
+        if has_triggers {
+            pipeline.add_triggers(&mut rng);
+        }
         let skews: Vec<_> = (0..2 + rng.below(4)).map(|_| rng.below(2 * SKEW) as i64 - SKEW as i64).collect();
         let mut simulation = Simulation::new(rng.fork(), pipeline, &skews, rng.per_mille(250), rng.per_mille(300));
         (simulation.fault_rates, simulation.action_mix) = (FaultRates::random(&mut rng), action_mix(&mut rng));
+        if has_triggers {
+            simulation.action_mix.extend(super::refs::action_mix(&mut rng));
+        }
         (simulation.scheduler.loses_all_events, simulation.answering) = (rng.per_mille(150), rng.per_mille(700));
         simulation.fakes.state().has_event_bus = seed % 2 == 1;
         simulation.fakes.state().half_commits = *rng.pick(&[0, 300, 1_000]);
@@ -133,8 +140,10 @@ impl Simulation {
         state.service.listing_lags = Span::seconds(rng.below(30) as u64);
         state.service.script = Some(Box::new(move |task| {
             // Stages with a plan step fail more often, so that an empty plan often follows a failure.
-            let failures = if planned[Lane::of(&task.step).stage] { 300 } else { failures };
-            let usual = if has_slow_lane && Lane::of(&task.step).environment == SLOW_ENVIRONMENT { 300 } else { 0 };
+            let lane = task.pull_request.is_none().then(|| Lane::of(&task.step));
+            let failures = if lane.is_some_and(|lane| planned[lane.stage]) { 300 } else { failures };
+            let usual =
+                if has_slow_lane && lane.is_some_and(|it| it.environment == SLOW_ENVIRONMENT) { 300 } else { 0 };
             let seconds =
                 if script_rng.per_mille(50) { script_rng.below(1_800) } else { usual + script_rng.below(200) };
             (Span::seconds(seconds as u64), if script_rng.per_mille(failures) { End::Failure } else { End::Success })
@@ -178,7 +187,9 @@ impl Simulation {
     fn examine<T>(&self, moment: Moment, examine: impl FnOnce(&Evidence) -> T) -> T {
         let (runs, listed) = (self.statuses(), self.observe(self.observer.runs(NAME, None, 1_000)));
         let (state, trace) = (self.fakes.state(), self.trace.borrow());
-        examine(&Evidence::new(moment, &self.pipeline_versions, self.protected, &state, &trace, &runs, &listed))
+        let records = if self.pipeline.reaches.is_some() { self.store.items() } else { Vec::new() };
+        let seen = Seen { runs: &runs, listed: &listed, records: &records };
+        examine(&Evidence::new(moment, &self.pipeline_versions, self.protected, &state, &trace, seen))
     }
 
     fn check(&mut self, moment: Moment) {
@@ -251,13 +262,24 @@ impl Simulation {
         !links.is_empty()
     }
 
+    /// Returns whether a run is active, a scheduled time is ahead, or a closed pull request is still known.
+    fn has_work_left(&self) -> bool {
+        let is_closed = |item: &Item| {
+            let number = item.key.sort.strip_prefix(keys::PULL_REQUEST).and_then(|number| number.parse().ok());
+            number.is_some_and(|number| !self.fakes.state().pulls.contains_key(&number))
+        };
+        let has_triggers = self.pipeline.reaches.is_some();
+        !self.overview().active_runs.is_empty()
+            || (has_triggers && (self.now() < START_TIME + Span::hours(1) || self.store.items().iter().any(is_closed)))
+    }
+
     pub fn run_to_completion(&mut self) {
         self.repair(NEVER);
         self.pause_faults();
         self.unfreeze(Target::default(), FreezeSelector::All);
         self.run_for(Span::seconds(2));
         let (end, mut pause, mut opened) = (self.now() + TIME_TO_COMPLETE, SWEEP_EVERY, BTreeSet::new());
-        while !self.overview().active_runs.is_empty() && self.now() < end && !self.scheduler.is_livelocked {
+        while self.has_work_left() && self.now() < end && !self.scheduler.is_livelocked {
             let answered = self.answering && self.approve_all(&mut opened);
             pause = if answered { SWEEP_EVERY } else { pause + pause };
             self.rest(pause);

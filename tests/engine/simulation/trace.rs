@@ -1,7 +1,8 @@
 //! Records the requests that people made, and the replies. A request that got no reply may still have worked.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use towpath_core::forge::PullRequest;
 use towpath_core::time::Timestamp;
 use towpath_engine::api::{CancelMode, Override, Verdict};
 
@@ -78,6 +79,13 @@ pub struct Trace {
     pub requests: Vec<Request>,
     /// Each revision that the branch has pointed to, in order.
     pub heads: Vec<String>,
+    /// Each tag, and each push to a hotfix branch, as a name and a revision.
+    pub tags: Vec<(String, String)>,
+    pub hotfixes: Vec<(String, String)>,
+    /// Each head with which a pull request was opened, updated or reopened, in order.
+    pub pull_request_heads: Vec<(u64, String)>,
+    /// Each pull request as it was when it was last closed.
+    pub closed: BTreeMap<u64, PullRequest>,
     pub outages: Vec<Outage>,
     /// Each action that an unauthorized caller was wrongly allowed.
     pub unauthorized_successes: Vec<String>,

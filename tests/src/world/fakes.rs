@@ -188,7 +188,7 @@ impl Fakes {
 }
 
 impl State {
-    pub(super) fn revision(&self, id: &str) -> Result<usize, Fault> {
+    pub fn revision(&self, id: &str) -> Result<usize, Fault> {
         let found = self.revisions.iter().position(|revision| revision.commit.revision == id);
         found.ok_or_else(|| Fault::error(ErrorReason::MissingResource, format!("there is no revision {id}")))
     }

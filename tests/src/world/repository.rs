@@ -56,7 +56,7 @@ impl State {
     }
 
     /// Returns the index of a commit and those of all its ancestors.
-    pub(super) fn ancestors(&self, index: usize) -> BTreeSet<usize> {
+    pub fn ancestors(&self, index: usize) -> BTreeSet<usize> {
         let (mut found, mut open) = (BTreeSet::new(), vec![index]);
         while let Some(index) = open.pop() {
             if found.insert(index) {

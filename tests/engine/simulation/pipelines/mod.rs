@@ -19,6 +19,12 @@ pub const LIVE_ACCOUNT: &str = "333333333333";
 pub const SLOW_ENVIRONMENT: usize = 2;
 pub const TIMEOUT: Span = Span::minutes(20);
 pub const EXPIRY: Span = Span::minutes(90);
+/// The environment of pull requests.
+pub const PREVIEW_ENVIRONMENT: &str = "sandbox";
+/// The triggers that share the pipeline's lanes.
+pub const TRIGGERS: [&str; 4] = ["push", "release", "hotfix", "nightly"];
+/// How many times the schedule has, all within the first hour.
+pub const SCHEDULED_TIMES: usize = 2;
 /// The children of a `cdk` step. `y` needs `x`.
 pub const STACKS: [&str; 3] = ["x", "y", "z"];
 
@@ -137,6 +143,11 @@ impl Lane {
         Lane { stage: number('s').unwrap(), environment: number('e').unwrap_or(0) }
     }
 
+    /// A lane without an environment shares one with no other lane.
+    pub fn shares_environment(self, other: Lane) -> bool {
+        self == other || (self.environment > 0 && self.environment == other.environment)
+    }
+
     pub fn id(self, step: &Step) -> String {
         format!("{self}.{}", step.name)
     }
@@ -224,6 +235,8 @@ impl Stage {
 #[derive(Clone)]
 pub struct Pipeline {
     pub stages: Vec<Stage>,
+    /// If the file has triggers, how many of the first stages each of [`TRIGGERS`] has.
+    pub reaches: Option<[usize; 4]>,
 }
 
 impl Pipeline {

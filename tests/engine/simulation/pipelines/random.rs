@@ -67,7 +67,15 @@ impl Pipeline {
             stage.choose_input(&mut stages, rng);
             stages.push(stage);
         }
-        Pipeline { stages }
+        Pipeline { stages, reaches: None }
+    }
+
+    /// Adds every kind of trigger. One of them has all the stages, and the others usually do.
+    pub fn add_triggers(&mut self, rng: &mut Rng) {
+        let all = self.stages.len();
+        let mut reaches = [(); 4].map(|()| if rng.per_mille(700) { all } else { 1 + rng.below(all) });
+        reaches[rng.below(3)] = all;
+        self.reaches = Some(reaches);
     }
 
     /// Returns a fixed pipeline: a build, then an approval and a deployment in two lanes, one lane at a time.
@@ -82,7 +90,7 @@ impl Pipeline {
             steps: vec![approval, Step::new(1, Kind::Run, vec![0])],
             ..Stage::default()
         };
-        Pipeline { stages: vec![build, deploy] }
+        Pipeline { stages: vec![build, deploy], reaches: None }
     }
 
     /// Changes the concurrency settings of one stage, so that runs with different rules meet there.

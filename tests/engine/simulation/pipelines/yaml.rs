@@ -3,13 +3,29 @@
 use std::fmt::Write;
 
 use super::{ANN, BOB, Condition, Content, EXPIRY, Kind, LIVE_ACCOUNT, Need, Pipeline, RELEASER, Stage, TIMEOUT};
+use super::{PREVIEW_ENVIRONMENT, TRIGGERS};
+
+const TRIGGER_RULES: &str = "triggers:
+  release: {tag: 'v*'}
+  hotfix: {branch: 'hotfix/*'}
+  nightly: {schedule: '12,26 10 5 1 *'}
+  review: {pull-request: main}
+";
 
 impl Stage {
-    fn yaml(&self) -> String {
+    /// Returns the triggers that have the stage. Pull requests have the first stage if it only runs commands.
+    fn triggers(&self, reaches: [usize; 4]) -> Vec<&str> {
+        let is_build = self.index == 0 && self.environments == 0 && self.steps.iter().all(|it| it.kind == Kind::Run);
+        let sharing = TRIGGERS.into_iter().zip(reaches).filter(|(_, reach)| self.index < *reach).map(|(name, _)| name);
+        sharing.chain((is_build && !self.rolls_back()).then_some("review")).collect()
+    }
+
+    fn yaml(&self, reaches: Option<[usize; 4]>) -> String {
         let need = |need: &Need| format!("s{}{}", need.stage, if need.own { ".${{ environment.name }}" } else { "" });
         let needs: Vec<_> = self.needs.iter().map(need).collect();
         let concurrency = format!("{:?}", self.concurrency).to_lowercase();
         let mut keys = vec![format!("needs: {needs:?}"), format!("concurrency: {concurrency}")];
+        keys.extend(reaches.map(|reaches| format!("triggers: {:?}", self.triggers(reaches))));
         if self.environments > 0 {
             keys.push(format!("each: {:?}", Vec::from_iter(self.lanes().map(|it| format!("e{}", it.environment)))));
             keys.extend([format!("tolerate: {}", self.tolerate), format!("fail-fast: {}", self.fail_fast)]);
@@ -63,11 +79,25 @@ impl Stage {
 impl Pipeline {
     pub fn yaml(&self) -> String {
         let [off, on] = [false, true].map(|value| format!("vars: {{ON: {value}}}"));
-        let environments =
-            format!("environments: {{e1: {{{off}}}, e2: {{{on}}}, e3: {{{on}, account: {LIVE_ACCOUNT}}}}}");
+        let environments = format!("e1: {{{off}}}, e2: {{{on}}}, e3: {{{on}, account: {LIVE_ACCOUNT}}}");
+        let stages = String::from_iter(self.stages.iter().map(|stage| stage.yaml(self.reaches)));
+        if self.reaches.is_none() {
+            return format!("version: 1\nname: shop\nenvironments: {{{environments}}}\nstages:\n{stages}");
+        }
         format!(
-            "version: 1\nname: shop\n{environments}\nstages:\n{}",
-            String::from_iter(self.stages.iter().map(Stage::yaml))
+            "version: 1\nname: shop\n{TRIGGER_RULES}\
+environments: {{{environments}, {PREVIEW_ENVIRONMENT}: {{preview: true}}}}
+stages:
+{stages}  preview:
+    triggers: [review]
+    needs: []
+    each: [{PREVIEW_ENVIRONMENT}]
+    steps:
+      - {{name: app, cloudformation: {{stack: 'shop-pr-${{{{ pull-request.number }}}}', template: towpath.yml}}}}
+      - {{name: seed, run: slow, timeout: {TIMEOUT}}}
+    teardown:
+      - {{name: drop, run: slow, timeout: {TIMEOUT}}}
+"
         )
     }
 }

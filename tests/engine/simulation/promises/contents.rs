@@ -40,6 +40,7 @@ impl Evidence<'_> {
             let (run, lane, Some(from)) = (status.summary.run, Lane::of(&step.id), step.current_from) else { continue };
             let claim = format!("run {run} skipped {lane} as current from run {from}");
             let may_skip = self.pipeline(run).stages[lane.stage].has_paths() && !self.options(run).by_hand;
+            let may_skip = may_skip && status.summary.trigger != "nightly" && self.is_same_series(run, from);
             require!(may_skip, "{claim}, but had to run it");
             require!(self.content(run, lane) == self.content(from, lane), "{claim}, which had other content");
             // The step's time comes from the clock of whichever machine skipped it, so it may be off by the skew.
@@ -64,7 +65,10 @@ impl Evidence<'_> {
             );
             for op in counted.filter(|op| op.started > last.started && !is_of(op) && op.run != run) {
                 require!(op.started >= earliest, "{claim}, but run {} had changed it since", op.run);
-                let is_older = op.run < run && self.locks(op) && self.options(op.run).restores.is_none();
+                let is_older = op.run < run
+                    && self.is_same_series(op.run, run)
+                    && self.locks(op)
+                    && self.options(op.run).restores.is_none();
                 require!(!is_older, "{claim}, and then the older run {} changed it", op.run);
             }
         }

@@ -10,7 +10,7 @@ use crate::simulation::pipelines::Lane;
 
 impl Evidence<'_> {
     pub(super) fn every_run_ends(&self) -> CheckResult {
-        for run in self.runs.iter().map(|status| &status.summary) {
+        for run in self.all_runs.iter().map(|status| &status.summary) {
             require!(run.state.has_ended(), "run {} is still {}", run.run, run.state);
         }
         Ok(())
@@ -59,15 +59,21 @@ impl Evidence<'_> {
 pub fn nothing_is_left_held(records: &[Item]) -> CheckResult {
     for item in records {
         let shared = item.key.partition.starts_with("pipeline#");
-        let left = if shared && item.key.sort.starts_with("lane#") {
+        let left = if shared && item.key.sort.starts_with("lane") {
             let lane: LaneRecord = decode(&item.key, item.body.as_bytes()).unwrap();
             lane.holder.is_some()
                 || [lane.waiting, lane.awaiting_approval, lane.rollbacks_awaiting_approval, lane.urgent, lane.paused]
                     .iter()
                     .any(|it| !it.is_empty())
-        } else if shared && item.key.sort.starts_with("stage#") {
+        } else if shared && item.key.sort.starts_with("stage") {
             let stage: StageRecord = decode(&item.key, item.body.as_bytes()).unwrap();
-            stage != StageRecord { undone: stage.undone, undone_by: stage.undone_by, ..StageRecord::default() }
+            stage
+                != StageRecord {
+                    undone: stage.undone,
+                    undone_by: stage.undone_by,
+                    turns: stage.turns,
+                    ..StageRecord::default()
+                }
         } else {
             item.key.partition == "outbox" || item.key.partition.starts_with("operation#")
         };

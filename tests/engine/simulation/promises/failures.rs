@@ -15,7 +15,7 @@ impl Evidence<'_> {
     /// Checks that each step that did not run has a cause that the services or people saw too. The checks of promise 8
     /// verify each `failed`.
     pub(super) fn only_a_cause_stops_a_step(&self) -> CheckResult {
-        for status in self.runs {
+        for status in &self.runs {
             let run = status.summary.run;
             let progress = self.progress(run, status.summary.restarts, self.now, Assumption::Stops);
             for step in &status.steps {
@@ -44,7 +44,12 @@ impl Evidence<'_> {
                     && progress.needs_done(lane, planned)
                     && sibling.is_none_or(|sibling| progress.succeeded(&sibling));
                 let halted = lanes_with(|state| state == StepState::Skipped(SkipReason::Halted));
-                !is_free && failed.chain(halted).any(|cause| pipeline.is_stopped_by(lane, cause))
+                // A refusal to remove commits stops all the steps of its lane.
+                let is_refusal = |it: &StepStatus| it.lane == step.lane && it.kind != "approval";
+                let mut vetoes =
+                    status.steps.iter().filter(|it| matches!(it.state, StepState::Failed(why) if why.is_veto()));
+                (self.is_contested(run, lane) && vetoes.any(is_refusal))
+                    || (!is_free && failed.chain(halted).any(|cause| pipeline.is_stopped_by(lane, cause)))
             }
             StepState::Skipped(SkipReason::Halted) => {
                 let is_here = |other: &Lane| other.stage == lane.stage;
@@ -56,15 +61,18 @@ impl Evidence<'_> {
                 let begun =
                     self.ops.iter().any(|op| (op.run, op.lane, op.pass) == (run, lane, status.summary.restarts));
                 stage.fail_fast
-                    && (!begun || self.was_retried(run))
+                    && (!begun || self.was_retried(run) || self.was_restarted(run, lane))
                     && status.summary.rollback_to.is_none()
                     && (failed.filter(is_here).collect::<BTreeSet<_>>().len() > stage.tolerate
                         || vetoed.any(|it| is_here(&it)))
             }
             StepState::Skipped(SkipReason::Superseded) => {
                 let lost = lanes_with(|state| state == StepState::Skipped(SkipReason::Superseded));
-                lost.filter(|&lost| pipeline.is_stopped_by(lane, lost))
-                    .any(|lost| self.newer_run_reached(run, lost) || self.may_be_disturbed(run, lost))
+                lost.filter(|&lost| pipeline.is_stopped_by(lane, lost)).any(|lost| {
+                    // A retry may not go on over what another series has deployed since.
+                    let is_too_late = self.was_retried(run) && self.is_contested(run, lost);
+                    self.newer_run_reached(run, lost) || self.may_be_disturbed(run, lost) || is_too_late
+                })
             }
             StepState::Skipped(SkipReason::NeedsAws) if planned.kind != Kind::NeedsAws => {
                 let lacking = status.steps.iter().filter(|it| it.state == step.state && it.kind == "lambda");
@@ -100,7 +108,8 @@ impl Evidence<'_> {
         let rolled_back = self.runs.iter().any(|it| {
             it.summary.rollback_to.is_some() && self.lanes_of(it.summary.run).iter().any(|it| it.stage == lane.stage)
         });
-        rolled_back || (run + 1..=self.runs.len() as u64).any(|newer| reached(newer, 0) || reached(newer, 1))
+        let mut newer = self.numbers().filter(|&other| other > run && self.is_same_series(run, other));
+        rolled_back || newer.any(|newer| reached(newer, 0) || reached(newer, 1))
     }
 
     pub(super) fn only_a_cause_stops_an_operation(&self) -> CheckResult {

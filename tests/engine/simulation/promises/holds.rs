@@ -51,7 +51,7 @@ impl Evidence<'_> {
 
     pub(super) fn is_repeated_by_a_retry(&self, op: &Op) -> bool {
         let tries = self.ops_of(op.run, op.id).filter(|it| it.pass == op.pass && it.started < op.started);
-        tries.count() > self.pipeline(op.run).locate(op.id).2.retries
+        tries.count() > self.pipeline(op.run).locate(op.id).2.retries && !self.was_restarted(op.run, op.lane)
     }
 
     /// Returns whether the engine could have decided to start the operation by `at`. The start itself may come long

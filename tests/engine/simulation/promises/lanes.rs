@@ -30,7 +30,8 @@ impl Evidence<'_> {
             let let_go = self.abandoned_by(first, later.started) || self.abandoned_by(second, later.started);
             let is_rollback = |run| self.options(run).restores.is_some();
             let goes_back = match (is_rollback(first), is_rollback(second)) {
-                (false, _) => second < first,
+                (false, true) => second < first,
+                (false, false) => second < first && self.is_same_series(first, second),
                 // The run that the rollback undid must stay out. A run that had not reached the lane yet may be the
                 // fix.
                 (true, false) => {

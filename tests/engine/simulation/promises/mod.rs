@@ -19,9 +19,11 @@ mod options;
 mod order;
 mod passed;
 mod progress;
+mod pull_requests;
 mod records;
 mod report;
 mod rollbacks;
+mod series;
 mod signals;
 mod starts;
 mod status;
@@ -31,12 +33,14 @@ use std::collections::BTreeMap;
 
 use towpath_core::time::{Span, Timestamp};
 use towpath_engine::api::{CancelMode, RunSummary, Status};
+use towpath_engine::ports::Item;
 use towpath_tests::world::fakes::State;
 use towpath_tests::world::service::End;
 
 pub use self::endings::nothing_is_left_held;
 pub use self::records::{every_change_has_its_event, every_deployed_stack_is_in_the_inventory};
 pub use self::signals::no_signal_is_lost;
+use super::people::release_operations;
 use super::pipelines::{Kind, Lane, Pipeline};
 use super::trace::Trace;
 
@@ -80,6 +84,14 @@ impl Op<'_> {
     }
 }
 
+/// What the engine says and stores at one instant.
+pub struct Seen<'a> {
+    pub runs: &'a [Status],
+    pub listed: &'a [RunSummary],
+    /// The stored records, if the pipeline has triggers.
+    pub records: &'a [Item],
+}
+
 /// Everything that the checks may use: the model, the fakes' state, the people's requests and the status of each run.
 pub struct Evidence<'a> {
     moment: Moment,
@@ -88,9 +100,13 @@ pub struct Evidence<'a> {
     protected: bool,
     state: &'a State,
     trace: &'a Trace,
-    runs: &'a [Status],
+    all_runs: &'a [Status],
+    /// The runs that share the pipeline's lanes, which are all but those of pull requests.
+    runs: Vec<&'a Status>,
     listed: &'a [RunSummary],
-    /// Every operation, in the order of their starts.
+    records: &'a [Item],
+    lane_restarts: BTreeMap<(u64, String), usize>,
+    /// Every operation of `runs`, in the order of their starts.
     ops: Vec<Op<'a>>,
     /// For each run, the time when its self-update first changed something.
     updated: BTreeMap<u64, Timestamp>,
@@ -103,11 +119,10 @@ impl<'a> Evidence<'a> {
         protected: bool,
         state: &'a State,
         trace: &'a Trace,
-        runs: &'a [Status],
-        listed: &'a [RunSummary],
+        Seen { runs: all_runs, listed, records }: Seen<'a>,
     ) -> Evidence<'a> {
         let (mut ops, mut updated) = (Vec::new(), BTreeMap::new());
-        for operation in &state.service.operations {
+        for operation in release_operations(state) {
             let (task, (ended, end)) = (&operation.task, operation.end.unwrap());
             let (run, (_, lane, step)) = (task.run.number, pipeline_versions[&task.revision].locate(&task.step));
             let pass = task.restarts;
@@ -116,7 +131,23 @@ impl<'a> Evidence<'a> {
             }
             ops.push(Op { run, id: &task.step, lane, task, started: operation.started, ended, end, pass });
         }
-        Evidence { moment, now: state.now, pipeline_versions, protected, state, trace, runs, listed, ops, updated }
+        let runs = all_runs.iter().filter(|it| it.summary.pull_request.is_none()).collect();
+        let (now, lane_restarts) = (state.now, series::lane_restarts(records));
+        Evidence {
+            moment,
+            now,
+            pipeline_versions,
+            protected,
+            state,
+            trace,
+            all_runs,
+            runs,
+            listed,
+            records,
+            lane_restarts,
+            ops,
+            updated,
+        }
     }
 
     /// Returns the number of each broken promise, with a description of the violation.
@@ -134,9 +165,14 @@ impl<'a> Evidence<'a> {
                 (1, self.nothing_begins_in_a_held_lane()),
                 (2, self.a_push_makes_at_most_one_run()),
                 (2, self.a_start_makes_one_run()),
+                (2, self.each_ref_makes_one_run()),
+                (2, self.each_pull_request_head_makes_one_run()),
                 (3, self.an_attempt_starts_once()),
                 (3, self.notices_arrive_under_a_stable_id()),
                 (4, self.a_lane_holds_one_run_and_never_goes_back()),
+                (4, self.a_lane_is_not_shared_midway()),
+                (4, self.no_commit_is_removed_unapproved()),
+                (4, self.a_pull_request_keeps_to_its_own_lanes()),
                 (4, self.a_rollback_was_called_for()),
                 (4, self.a_rollback_restores_a_success()),
                 (4, self.an_unchanged_lane_holds_that_content()),
@@ -148,6 +184,7 @@ impl<'a> Evidence<'a> {
                 (5, self.a_failure_is_rolled_back_if_its_stage_says_so()),
                 (6, self.a_run_restarts_at_most_once()),
                 (7, self.every_run_ends()),
+                (7, self.a_closed_pull_request_leaves_nothing()),
             ]);
         }
         let when = |violation| format!("{violation} (seen at {})", report::clock(self.now));
@@ -155,7 +192,11 @@ impl<'a> Evidence<'a> {
     }
 
     fn status(&self, run: u64) -> &'a Status {
-        &self.runs[run as usize - 1]
+        &self.all_runs[run as usize - 1]
+    }
+
+    fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.runs.iter().map(|status| status.summary.run)
     }
 
     fn pipeline(&self, run: u64) -> &'a Pipeline {

@@ -111,14 +111,15 @@ impl<'a> Evidence<'a> {
     /// Returns the manual rollbacks that are newer than the run, go back past it, and are in a stage that can stop the
     /// lane.
     fn undoers(&self, run: u64, lane: Lane) -> impl Iterator<Item = &'a Status> {
-        self.runs[run as usize..].iter().filter(move |status| {
+        self.runs.iter().copied().filter(move |status| {
             let options = self.options(status.summary.run);
             let is_before = |other: Lane| {
                 let mut stage = self.pipeline(run).stages[other.stage].lanes();
                 other.stage != lane.stage && stage.any(|it| self.pipeline(run).is_stopped_by(lane, it))
             };
             options.by_hand
-                && options.restores.is_some_and(|to| to < run)
+                && status.summary.run > run
+                && options.restores.is_some_and(|to| to < run || !self.is_same_series(to, run))
                 && self.lanes_of(status.summary.run).into_iter().any(is_before)
         })
     }
@@ -140,7 +141,10 @@ impl<'a> Evidence<'a> {
                 && self.locks(undone)
                 && !self.abandoned_by(op.run, op.started)
                 && (has_succeeded || is_its_rollback);
-            (is_certain && undone.run > to && self.surely_differs(undone.run, to, op.lane)).then_some(undone.run)
+            (is_certain
+                && (undone.run > to || !self.is_same_series(undone.run, to))
+                && self.surely_differs(undone.run, to, op.lane))
+            .then_some(undone.run)
         };
         self.ops.iter().enumerate().filter_map(|(at, op)| Some((op, removal((at, op))?))).collect()
     }
@@ -199,7 +203,11 @@ impl<'a> Evidence<'a> {
         let is_alike =
             |other: u64| other != run && (!self.sources_differ(other, run, lane) || self.keeps_changes_of(run, other));
         !self.options(run).passes(Override::Rollback)
-            && rollbacks.any(|rollback| (rollback.rollback_to.unwrap_or(0) + 1..rollback.run).any(is_alike))
+            && rollbacks.any(|rollback| {
+                let to = rollback.rollback_to.unwrap_or(0);
+                let may_be_undone = |&it: &u64| it < rollback.run && (it > to || !self.is_same_series(it, to));
+                self.numbers().filter(may_be_undone).any(is_alike)
+            })
     }
 
     /// Returns whether `undone` differs from some earlier run, and only in files that are the same in `run` and
@@ -209,7 +217,7 @@ impl<'a> Evidence<'a> {
             let revision = &self.status(run).summary.revision;
             &self.state.revisions.iter().find(|it| it.commit.revision == *revision).unwrap().files
         };
-        (1..undone).map(files).any(|earlier| {
+        self.numbers().filter(|&it| it < undone || !self.is_same_series(it, undone)).map(files).any(|earlier| {
             let mut changed = files(undone).iter().filter(|(path, file)| earlier.get(*path) != Some(*file));
             earlier != files(undone) && changed.all(|(path, file)| files(run).get(path) == Some(file))
         })
@@ -245,10 +253,7 @@ impl<'a> Evidence<'a> {
                 self.says(*run, rollback.lane, SkipReason::RolledBack)
                     && self.is_surely_same(*run, undone, rollback.lane)
             };
-            coverage.add(
-                "a run that came back with removed content",
-                (1..=self.runs.len() as u64).filter(is_kept_out).count(),
-            );
+            coverage.add("a run that came back with removed content", self.numbers().filter(is_kept_out).count());
             let comeback = self.redeployment(rollback, undone);
             let is_overridden = comeback.is_some_and(|op| self.options(op.run).passes(Override::Rollback));
             coverage.add("removed content released by an override", is_overridden.into());

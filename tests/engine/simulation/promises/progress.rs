@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use towpath_core::state::{SkipReason, StepState};
+use towpath_core::status::StepStatus;
 use towpath_core::time::Timestamp;
 use towpath_engine::api::{Override, Verdict};
 
@@ -101,10 +102,17 @@ impl Progress<'_> {
         self.pass == 0 && self.pipeline.stages[lane.stage].has_paths() && !has_run
     }
 
+    /// Returns whether the step may have been done only before its lane began again.
+    fn is_lost_by_restart(&self, lane: Lane, id: &str) -> bool {
+        let says_done = |it: &StepStatus| it.id == id && it.state == StepState::Succeeded;
+        self.evidence.was_restarted(self.run, lane) && !self.evidence.status(self.run).steps.iter().any(says_done)
+    }
+
     pub fn step_done(&self, lane: Lane, step: &Step) -> bool {
         let id = lane.id(step);
         match step.kind {
             _ if self.is_unchanged(lane) => true,
+            _ if self.assumption == Assumption::Stops && self.is_lost_by_restart(lane, &id) => false,
             _ if self.options.is_off(self.pipeline, lane, step) || !self.options.selects(self.pipeline, lane, step) => {
                 self.needs_done(lane, step)
             }

@@ -49,6 +49,8 @@ impl Evidence<'_> {
         coverage.add("an operation claimed early, as on a laptop", count(&|_| self.state.service.claims_early));
         self.count_skips_and_removals(&mut coverage);
         self.count_tests(&mut coverage);
+        self.count_series(&mut coverage);
+        self.count_pull_requests(&mut coverage);
         coverage.add("a race lost at a commit", self.state.traffic.conflicts);
         self.runs.iter().for_each(|run| coverage.add(format_args!("a run: {}", run.summary.state), 1));
         coverage
@@ -86,10 +88,10 @@ impl Evidence<'_> {
         }
         lines.sort();
         lines.into_iter().for_each(|(at, line)| writeln!(text, "{:>10} {line}", clock(at)).unwrap());
-        for status in self.runs {
+        for status in self.all_runs {
             let run = &status.summary;
-            writeln!(text, "run {} ({}, {:.7}) {} {}", run.run, run.cause, run.revision, run.state, run.message)
-                .unwrap();
+            let origin = format!("{}, {} {:?}, {:.7}", run.cause, run.trigger, run.reference, run.revision);
+            writeln!(text, "run {} ({origin}) {} {}", run.run, run.state, run.message).unwrap();
             status.steps.iter().for_each(|it| writeln!(text, "  {} {} {}", it.id, it.state, it.message).unwrap());
         }
         text

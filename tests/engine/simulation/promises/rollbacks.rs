@@ -57,7 +57,9 @@ impl Evidence<'_> {
             require!(given(op) == given(original), "run {run} gave {id} other things than run {to} had");
             let mut between =
                 self.ops.iter().filter(|it| it.lane == lane && (original.started..op.started).contains(&it.started));
-            if let Some(undoer) = between.find(|it| self.options(it.run).restores.is_some_and(|earlier| earlier < to)) {
+            if let Some(undoer) = between.find(|it| {
+                self.options(it.run).restores.is_some_and(|earlier| earlier < to && self.is_same_series(earlier, to))
+            }) {
                 require!(
                     self.abandoned_by(run, op.started),
                     "run {run} took {lane} back to run {to}, which run {} had undone",
@@ -77,7 +79,11 @@ impl Evidence<'_> {
             let is_rolled_back = status.summary.rollbacks.iter().any(|&run| self.lanes_of(run).contains(&lane));
             let says_why_not =
                 status.warnings.iter().any(|it| it.starts_with(&format!("{lane} failed and was not rolled")));
-            let is_due = has_failed(status, lane) && !is_cancelled && op.pass == status.summary.restarts;
+            // A lane that begins again, or is retried, may be refused the removal of commits before it deploys anything.
+            let may_not_have_begun =
+                self.was_restarted(op.run, lane) || (self.was_retried(op.run) && self.is_contested(op.run, lane));
+            let is_due =
+                has_failed(status, lane) && !is_cancelled && op.pass == status.summary.restarts && !may_not_have_begun;
             require!(
                 !is_due || is_rolled_back || says_why_not,
                 "{lane} failed in run {}, and nothing came of it",

@@ -11,7 +11,12 @@ use crate::simulation::trace::{Reply, Trace, UserAction};
 
 impl Evidence<'_> {
     pub(super) fn a_push_makes_at_most_one_run(&self) -> CheckResult {
-        let pushed: Vec<_> = self.runs.iter().map(|run| &run.summary).filter(|run| run.cause == Cause::Push).collect();
+        let pushed: Vec<_> = self
+            .runs
+            .iter()
+            .map(|run| &run.summary)
+            .filter(|run| run.cause == Cause::Push && run.trigger == "push")
+            .collect();
         let mut heads = self.trace.heads.iter();
         for run in &pushed {
             require!(heads.any(|head| *head == run.revision), "run {} repeats a push, or is of an older one", run.run);
@@ -50,9 +55,12 @@ impl Evidence<'_> {
             let tries = tries.entry((run, id, op.pass)).or_default();
             if let Some(last) = tries.last() {
                 require!(last.ended <= op.started, "run {run} started {id} beside its last attempt");
-                require!(last.end != End::Success, "run {run} repeated {id} after it had succeeded");
+                let successes = tries.iter().filter(|it| it.end == End::Success).count();
+                require!(successes <= self.times_restarted(run, id), "run {run} repeated {id} after it had succeeded");
             }
-            let rounds = 1 + self.trace.retries(run).filter(|retry| retry.asked <= op.started).count();
+            let rounds = 1
+                + self.times_restarted(run, id)
+                + self.trace.retries(run).filter(|retry| retry.asked <= op.started).count();
             require!(
                 tries.len() < rounds * (1 + self.pipeline(run).locate(id).2.retries),
                 "run {run} tried {id} too often"
@@ -79,7 +87,7 @@ impl Evidence<'_> {
     }
 
     pub(super) fn a_run_restarts_at_most_once(&self) -> CheckResult {
-        for status in self.runs {
+        for status in &self.runs {
             let run = status.summary.run;
             let updates = self.ops.iter().filter(|op| op.run == run && op.end == End::Success);
             let kinds: Vec<_> = updates.map(|op| self.pipeline(run).locate(op.id).2.kind).collect();

@@ -11,6 +11,7 @@ use towpath_tests::world::service::End;
 
 use super::progress::{Assumption, Progress};
 use super::{CheckResult, Evidence, LAG, Moment, SKEW, before};
+use crate::simulation::outages::SOURCE;
 use crate::simulation::pipelines::{ANN, EXPIRY, Lane, Pipeline, TIMEOUT, is_child};
 use crate::simulation::trace::UserAction;
 
@@ -24,7 +25,8 @@ fn is_under_way(state: StepState) -> bool {
 
 impl Evidence<'_> {
     pub(super) fn status_is_true(&self) -> CheckResult {
-        for (status, listed) in self.runs.iter().zip(self.listed.iter().rev()) {
+        let runs = self.all_runs.iter().zip(self.listed.iter().rev());
+        for (status, listed) in runs.filter(|(status, _)| status.summary.pull_request.is_none()) {
             let (run, state, settled) = (status.summary.run, status.summary.state, self.moment != Moment::DuringFaults);
             require!(!status.steps.is_empty(), "run {run} has no steps: {}", status.summary.message);
             require!(!settled || listed.state == state, "run {run} is {state}, but listed as {}", listed.state);
@@ -98,13 +100,15 @@ impl Evidence<'_> {
         let (_, lane, planned) = self.pipeline(run).locate(id);
         let is_off = self.options(run).is_off(self.pipeline(run), lane, planned);
         let last = self.ops_of(run, id).rfind(|op| op.pass == status.summary.restarts);
+        // An operation that has ended may be from before its lane began again.
+        let last = last.filter(|op| op.ended > self.now || op.end != End::Success || !self.was_restarted(run, lane));
         let ended = last.filter(|op| op.ended <= self.now).map(|op| op.end);
         let is_at_work = last.is_some_and(|op| ended.is_none() || op.end == End::Success);
         let is_selected = self.options(run).selects(self.pipeline(run), lane, planned);
         let lasted = |span| step.started.is_some_and(|began| step.since - began >= span - SKEW);
         match step.state {
             StepState::Running | StepState::Waiting(_) | StepState::Error(_) => true,
-            StepState::Pending => last.is_none() || (self.was_retried(run) && ended.is_some()),
+            StepState::Pending => last.is_none() || ((self.was_retried(run) || self.was_restarted(run, lane)) && ended.is_some()),
             StepState::Succeeded if is_child(id) => progress.succeeded(id),
             StepState::Succeeded => progress.step_done(lane, planned) && !is_off && is_selected,
             StepState::Skipped(SkipReason::Superseded) if ended.is_some() && self.may_be_disturbed(run, lane) => true,
@@ -113,7 +117,7 @@ impl Evidence<'_> {
             state if is_parent(status, step) => status.steps.iter().any(|it| it.is_child_of(step) && it.state == state),
             StepState::Failed(FailReason::CommandFailed) => ended == Some(End::Failure),
             StepState::Failed(FailReason::TimedOut | FailReason::GaveUp) => lasted(TIMEOUT),
-            StepState::Failed(FailReason::Expired) => lasted(EXPIRY),
+            StepState::Failed(FailReason::Expired) => lasted(EXPIRY) || (!planned.is_approval() && self.is_contested(run, lane)),
             StepState::Failed(FailReason::Rejected) => self.trace.unrefused().any(|request| {
                 matches!(&request.user_action, UserAction::Vote { run: of, step, verdict: Verdict::Reject, .. } if *of == run && step == id)
             }),
@@ -143,9 +147,14 @@ impl Evidence<'_> {
                 self.ops_of(run, id).any(|op| op.ended > lately) && self.cancel_is_obeyed(run)
             }
             StepState::Waiting(WaitReason::Stopping) => works || had_outage,
-            StepState::Waiting(WaitReason::Approval) => !works && self.was_asked(status, step),
+            StepState::Waiting(WaitReason::Approval) => {
+                !works && (self.was_asked(status, step) || self.may_ask_to_remove(status, step))
+            }
+            StepState::Waiting(WaitReason::Comparing) => {
+                !works && self.had_outage(SOURCE, before(lately, Span::minutes(5)))
+            }
             StepState::Waiting(WaitReason::Turn) => {
-                let named = |other: &&Status| step.message.starts_with(&format!("run {} ", other.summary.run));
+                let named = |other: &&&Status| step.message.starts_with(&format!("run {} ", other.summary.run));
                 let ahead = self.runs.iter().find(named).map(|ahead| &ahead.summary);
                 !works && ahead.is_some_and(|ahead| ahead.run != run && !ahead.state.has_ended())
             }
@@ -183,9 +192,15 @@ impl Evidence<'_> {
         has_link && is_open && step.approvable
     }
 
+    /// Returns whether a step of the lane asks to remove commits, which the lane's other steps then wait for too.
+    fn may_ask_to_remove(&self, status: &Status, step: &StepStatus) -> bool {
+        let asks = |it: &StepStatus| it.lane == step.lane && it.approvable && it.kind != "approval";
+        self.is_contested(status.summary.run, Lane::of(&step.id)) && status.steps.iter().any(asks)
+    }
+
     fn slots_may_be_full(&self, run: u64, lane: Lane) -> bool {
         let mut in_use = 0;
-        for status in self.runs {
+        for status in &self.runs {
             let lanes_with = |test: fn(&StepStatus) -> bool| {
                 let lanes = status.steps.iter().filter(|step| test(step)).map(|step| Lane::of(&step.id));
                 lanes.filter(|other| other.stage == lane.stage).collect::<BTreeSet<_>>()

@@ -62,7 +62,7 @@ impl Evidence<'_> {
     }
 
     pub(super) fn tests_pass_only_their_own_runs_release(&self) -> CheckResult {
-        for status in self.runs {
+        for status in &self.runs {
             let run = status.summary.run;
             for step in status.steps.iter().filter(|step| step.state == StepState::Succeeded) {
                 let test = self.ops_of(run, &step.id).rfind(|op| op.pass == status.summary.restarts);
@@ -80,10 +80,16 @@ impl Evidence<'_> {
     /// Returns whether another run may have changed a lane that this lane tests.
     pub(super) fn may_be_disturbed(&self, run: u64, lane: Lane) -> bool {
         let pipeline = self.pipeline(run);
-        let may_test = pipeline.does_work(lane) && !pipeline.deploys(lane) && !pipeline.feeds_others(lane);
+        let feeds_others = self.lanes_of(run).into_iter().any(|other| pipeline.feeder(other) == Some(lane));
+        let may_test = pipeline.does_work(lane) && !pipeline.deploys(lane) && !feeds_others;
         let is_before =
             |other: &Lane| *other != lane && pipeline.depends(lane, *other) && !pipeline.stages[other.stage].tests();
-        may_test && pipeline.lanes().into_iter().filter(is_before).any(|target| self.newer_run_reached(run, target))
+        may_test
+            && pipeline
+                .lanes()
+                .into_iter()
+                .filter(is_before)
+                .any(|target| self.newer_run_reached(run, target) || self.is_contested(run, target))
     }
 
     /// Returns whether the run has tests in this lane, but leaves out a lane before them.

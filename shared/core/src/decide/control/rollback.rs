@@ -366,7 +366,12 @@ impl RunContext<'_, '_> {
     pub(crate) fn must_roll_back(&mut self, lane: LaneIx, progress: &LaneProgress) -> bool {
         let has_failed = matches!(progress.outcome, Outcome::Failed | Outcome::Vetoed);
         let is_wanted = has_failed && self.plan.stage_of(lane).rolls_back && !self.is_rollback();
-        is_wanted && (progress.begun || self.may_take_lock_back(lane, progress))
+        let has_lane = progress.begun || (is_wanted && self.may_take_lock_back(lane, progress));
+        if is_wanted && progress.lent_lock && !has_lane {
+            let id = &self.plan.lanes[lane].id;
+            self.warn(format!("{id} failed and was not rolled back: another run has taken the lane since"));
+        }
+        is_wanted && has_lane
     }
 
     /// Creates the automatic rollback of a failed lane that this run still holds. The lane lock and the slot pass
