@@ -49,6 +49,11 @@ pub async fn open(project: &Project, home: Home, driving: &DriveArgs) -> Result<
     let runtime = LocalRuntime::open(home, driving.jobs.get(), drivers, remote_sources)?;
     let (printed, mailed) = state_choice::local_scopes(project);
     runtime.engine.hints().set(printed, mailed);
+    let root = project.root.clone();
+    runtime.engine.set_working_repository(move || {
+        let (repository, folder) = Git::at(&root).top_and_prefix().ok()?;
+        Some(SourceSpec::Git(LocalGit { repository, branch: String::new(), folder }))
+    });
     Ok(Arc::new(runtime))
 }
 

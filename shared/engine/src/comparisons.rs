@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use towpath_core::decide::environments as rules;
-use towpath_core::hint::SCOPE;
 use towpath_core::record::{Comparison, Deployment, RunRecord, Scope, environment_name, keys};
-use towpath_core::registration::{Commit, DIRTY};
+use towpath_core::registration::{Commit, DIRTY, Registration};
 use towpath_core::source::Source;
 use towpath_core::state::ErrorReason;
 use towpath_core::task::{Fault, FaultKind, RunId};
@@ -24,7 +23,8 @@ impl Engine {
         let (pipeline, progress) = (&run.pipeline, self.lanes(run).await?);
         let lanes = rules::comparing(&progress);
         let Some(record) = self.get(&keys::run(run)).await?.filter(|_| !lanes.is_empty()) else { return Ok(()) };
-        let source = self.primary_source(pipeline).await?;
+        let unregistered = || Some(Registration::new(pipeline, self.working_repository.get()?()?, "").primary_source());
+        let source = self.primary_source(pipeline).await?.or_else(unregistered);
         let (mut recorded, mut tried) = (Vec::new(), HashSet::new());
         for lane in lanes {
             if !self.get(&keys::environment(pipeline, lane)).await?.is_some_and(|it| it.is_complete) {
@@ -48,7 +48,7 @@ impl Engine {
 
     async fn comparison(&self, source: Option<&Source>, record: &RunRecord, other: &Deployment) -> Comparison {
         let Some(source) = source else {
-            return Comparison::Impossible { why: format!("no source is registered until `towpath start{SCOPE}`") };
+            return Comparison::Impossible { why: "there is no repository".to_owned() };
         };
         if source.spec.settings().branch.is_none() {
             // An object has no history, but a later run of its newest version has all that an earlier run had.

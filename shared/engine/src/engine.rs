@@ -1,11 +1,12 @@
 //! The [`Engine`] type, and its entry points for wake-ups and service events.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use towpath_core::decide::poll;
 use towpath_core::plan::{Children, Graph, Step};
 use towpath_core::record::Unreadable;
+use towpath_core::source::SourceSpec;
 use towpath_core::task::{Fault, RunId};
 use towpath_core::time::Timestamp;
 use tracing::Instrument;
@@ -14,6 +15,8 @@ use crate::claims::Claims;
 use crate::hints::CommandHints;
 use crate::plan_cache::PlanCache;
 use crate::ports::{Ports, StoreError, Timer, Wake};
+
+type FindRepository = dyn Fn() -> Option<SourceSpec> + Send + Sync;
 
 /// Applies the core's rules through a set of ports. Clones are cheap, and share their caches and locks.
 #[derive(Clone)]
@@ -25,6 +28,8 @@ pub struct Engine {
     pub(crate) advancing: Arc<Mutex<HashMap<RunId, bool>>>,
     pub(crate) claims: Arc<Claims>,
     pub(crate) hints: CommandHints,
+    /// See [`Engine::set_working_repository`].
+    pub(crate) working_repository: Arc<OnceLock<Box<FindRepository>>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,11 +67,18 @@ impl Engine {
             advancing: Arc::default(),
             claims,
             hints,
+            working_repository: Arc::default(),
         }
     }
 
     pub fn ports(&self) -> &Ports {
         &self.ports
+    }
+
+    /// Says how to find the repository in which to compare commits if a pipeline has no registered source, as after
+    /// `towpath run`. Only the first call counts.
+    pub fn set_working_repository(&self, find: impl Fn() -> Option<SourceSpec> + Send + Sync + 'static) {
+        self.working_repository.get_or_init(|| Box::new(find));
     }
 
     pub fn hints(&self) -> &CommandHints {

@@ -78,7 +78,10 @@ impl Simulation {
     /// Has someone vote on a step that recently asked to remove commits. The vote counts only if that person is asked.
     fn decide_removal(&mut self) {
         let events = self.fakes.state().events.clone();
-        let asks = events.into_iter().rev().filter(|event| event.message.contains("it removes"));
+        let asks = events
+            .into_iter()
+            .rev()
+            .filter(|event| event.reason.as_deref() == Some("Approval") && event.message.contains(" remove"));
         let asks: Vec<_> = asks.filter_map(|event| Some((event.run, event.step?))).take(4).collect();
         if asks.is_empty() {
             return;

@@ -134,6 +134,14 @@ fn a_lane_is_unchanged_unless_another_trigger_has_deployed_to_its_environment() 
 }
 
 #[test]
+fn a_stage_that_only_a_person_starts_leaves_the_others_unchanged() {
+    let world = World::new("stages: {app: {paths: [app], steps: [run: ok]}, tidy: {triggers: [], steps: [run: ok]}}");
+    world.push("first");
+    world.expect(world.start(&["tidy"], &[]), "succeeded", &[]);
+    world.expect(world.push("second"), "skipped", &[]);
+}
+
+#[test]
 fn rollbacks_follow_the_order_of_deployments_and_not_that_of_runs() {
     let world = with_triggers(
         "build: {triggers: [release], steps: [run: slow]}, app: {ALL, on-failure: rollback, steps: [run: slow]}",

@@ -58,15 +58,24 @@ pub struct LaneNames {
     lane_changes: [u64; 2],
 }
 
+fn digest_of_names<'a>(ids: impl Iterator<Item = &'a str>) -> String {
+    super::digest(Vec::from_iter(BTreeSet::from_iter(ids)).join(" "))[..16].to_owned()
+}
+
 impl LaneNames {
     /// Records the lane names of the new run `number`. Returns the run since which a lane may have left the pipeline
     /// file and come back. That takes two changes, so it is the run of the change before the last.
     pub fn note<'a>(&mut self, number: u64, ids: impl Iterator<Item = &'a str>) -> u64 {
-        let names = super::digest(Vec::from_iter(BTreeSet::from_iter(ids)).join(" "))[..16].to_owned();
+        let names = digest_of_names(ids);
         if self.lane_names.replace(names.clone()).is_some_and(|earlier| earlier != names) {
             self.lane_changes = [self.lane_changes[1], number];
         }
         self.renamed_since()
+    }
+
+    /// Returns whether these are the lane names of the newest release.
+    pub fn are<'a>(&self, ids: impl Iterator<Item = &'a str>) -> bool {
+        self.lane_names == Some(digest_of_names(ids))
     }
 
     pub fn renamed_since(&self) -> u64 {

@@ -48,16 +48,21 @@ pub fn create(tx: &mut Transaction, new: &NewRun) -> RunId {
     let mut record = new_run_record(&run, new, tx);
     if let Some(plan) = record.plan.as_ref().filter(|_| new.options.rollback.is_none()).and_then(|it| tx.plan(it)) {
         let ids = plan.lanes.iter().map(|lane| lane.id.as_str());
-        record.options.renamed_since = if record.series().is_default() {
-            scope.lanes.note(run.number, ids)
-        } else {
-            // Each trigger has its own stages, so only a change among those of one trigger can be a rename.
-            let id = keys::lane_names(&new.pipeline, &new.spec.trigger.name);
-            let mut names = tx.peek(&id).unwrap_or_default();
-            let since = names.note(run.number, ids).max(scope.lanes.renamed_since());
-            tx.put(&id, &names);
-            since
-        };
+        let is_named = |id: &str| new.only.iter().any(|name| name.split('.').next() == id.split('.').next());
+        record.options.renamed_since =
+            if !new.only.is_empty() && scope.lanes.are(ids.clone().filter(|id| !is_named(id))) {
+                // A stage that only `--only` runs is in no other plan, and its coming and going is no rename.
+                scope.lanes.renamed_since()
+            } else if record.series().is_default() {
+                scope.lanes.note(run.number, ids)
+            } else {
+                // Each trigger has its own stages, so only a change among those of one trigger can be a rename.
+                let id = keys::lane_names(&new.pipeline, &new.spec.trigger.name);
+                let mut names = tx.peek(&id).unwrap_or_default();
+                let since = names.note(run.number, ids).max(scope.lanes.renamed_since());
+                tx.put(&id, &names);
+                since
+            };
     }
     record.reports = report::should_report(tx, &record);
     tx.effects.acquire.extend((!record.state.has_ended()).then(|| run.clone()));
