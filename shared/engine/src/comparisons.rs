@@ -47,18 +47,15 @@ impl Engine {
     }
 
     async fn comparison(&self, source: Option<&Source>, record: &RunRecord, other: &Deployment) -> Comparison {
-        let Some(source) = source else {
-            return Comparison::Impossible { why: "there is no repository".to_owned() };
-        };
-        if source.spec.settings().branch.is_none() {
-            // An object has no history, but a later run of its newest version has all that an earlier run had.
+        let Some(source) = source.filter(|source| source.spec.settings().branch.is_some()) else {
+            // An object or a plain folder has no history, so a later run of its newest version has all of an earlier one.
             let is_newer = record.run.number > other.run && !record.options.is_off_head;
             return if is_newer {
                 Comparison::Contained
             } else {
                 Comparison::Lacks { commits: vec![], has_more: false }
             };
-        }
+        };
         let [own, other] = [record.spec.revision(), &other.revision].map(|it| it.trim_end_matches(DIRTY));
         self.compare_commits(source, own, other).await.unwrap_or_else(|fault| {
             let why = shorten(&one_line(&fault.message), 500);
