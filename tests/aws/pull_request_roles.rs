@@ -102,7 +102,7 @@ fn a_pull_request_reaches_only_its_own_preview_which_goes_when_it_closes() {
     open(7, json!({"note": "7"}));
     pipeline.wait_for_run(2, "succeeded");
     assert_eq!(keys(&sandbox, name, "pr-7/").len(), 2);
-    pipeline.towpath(&["doctor"]).exits(0).says("_pr");
+    pipeline.towpath(&["doctor", "--json"]).exits(0).says("_pr");
 
     // Someone else's stack has the name that pull request 8 would use.
     sandbox.create_stack(&stack(8), APP, &[]);

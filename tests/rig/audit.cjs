@@ -80,6 +80,8 @@ async function problemWith(check) {
   if (check.action === "sts:GetCallerIdentity") return null; // needs no grant
   // For a role that does not exist, the rig's verdict is about the caller's own policy alone.
   if (check.action.startsWith("sts:")) check.resource_policy ??= trusting(check.principal, check.action);
+  // The rig leaves a stack's id as `*`. The simulator takes that for a wildcard, and then fills in no session tags.
+  if (check.context?.["aws:PrincipalTag/towpath-pull-request"]) check.resource = check.resource.replace(/(:stack\/[^/]+\/)\*$/, "$1any");
   const statements = statementsOf(check.policies);
   const { verdict, granting } = await simulate(check, statements);
   // Timers and the sweep would hide most of a function's missing permissions, so any denial is an error.

@@ -1,6 +1,6 @@
 //! Stories about what a run may reach: its trigger's role, and protected accounts.
 
-use towpath_core::registration::{Protection, Trigger};
+use towpath_core::registration::{Protection, Trigger, Triggers};
 use towpath_core::time::Span;
 
 use super::pull_requests::world_with;
@@ -15,7 +15,8 @@ fn a_run_waits_in_error_until_its_trigger_is_registered_and_never_borrows_a_role
         "triggers: {review: {pull-request: main}, release: {tag: 'v*'}}\n\
          stages: {build: {steps: [run: ok]}, app: {triggers: [review, release], steps: [run: ok]}}",
     );
-    world.register(|it| (it.triggers.push, it.triggers.pull_requests) = (role("push-role"), None));
+    let mut triggers = Triggers { push: role("push-role"), ..Triggers::default() };
+    world.register(|it| it.triggers = triggers.clone());
     assert_eq!([world.push_tag("v1"), world.push_pull_request(7)], [[2], [3]]);
     for run in [2, 3] {
         world.expect(run, "error", &[("app.run", "error: AccessDenied")]);
@@ -23,10 +24,12 @@ fn a_run_waits_in_error_until_its_trigger_is_registered_and_never_borrows_a_role
     }
     assert!(world.operations("app.run").is_empty());
 
-    world.register(|it| it.triggers.pull_requests = Some(role("pull-request-role")));
+    triggers.pull_requests = Some(role("pull-request-role"));
+    world.register(|it| it.triggers = triggers.clone());
     world.advance(Span::minutes(2));
     world.expect(2, "error", &[]);
-    world.register(|it| drop(it.triggers.others.insert("release".into(), role("release-role"))));
+    triggers.others.insert("release".into(), role("release-role"));
+    world.register(|it| it.triggers = triggers);
     world.advance(Span::minutes(2));
     let roles = Vec::from_iter(world.operations("app.run").into_iter().filter_map(|it| it.task.role));
     assert_eq!(roles, ["pull-request-role", "release-role"]);
