@@ -28,6 +28,13 @@ stages:
       - run: echo "$TOWPATH_TRIGGER $(cat page)" >> "$SCRATCH/live"
 "#;
 
+/// A pull request's commands do not inherit `$SCRATCH`, so the file gets that folder's path.
+fn checkout() -> Project {
+    let project = Project::empty();
+    project.write("towpath.yml", FILE.replace("$SCRATCH/", project.scratch("").to_str().unwrap()));
+    project
+}
+
 fn commit_page(project: &Project, text: &str) -> String {
     project.write("page", text);
     project.commit(text)
@@ -43,7 +50,7 @@ fn serve(project: &Project, options: &[&str]) -> (Running, Value) {
 
 #[test]
 fn a_pull_request_on_gitea_gets_a_preview_a_status_and_one_comment_and_its_merge_is_released() {
-    let (gitea, project) = (Gitea::start(), Project::with(FILE));
+    let (gitea, project) = (Gitea::start(), checkout());
     let shop = gitea.create_repository("shop", true);
     let push = |to: &str| project.git(&["push", "-q", &gitea.push_url(&shop), &format!("HEAD:refs/heads/{to}")]);
     let first = commit_page(&project, "one");
@@ -86,7 +93,7 @@ fn a_pull_request_on_gitea_gets_a_preview_a_status_and_one_comment_and_its_merge
 
 #[test]
 fn serve_notices_a_local_tag_and_pull_ref_without_a_poll() {
-    let project = Project::with(FILE);
+    let project = checkout();
     commit_page(&project, "one");
     let _server = serve(&project, &[]);
     project.wait_for_run(1, "succeeded");
