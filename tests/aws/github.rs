@@ -47,7 +47,8 @@ impl Repository {
         for state in [CheckState::Pending, CheckState::Failure, CheckState::Cancelled, CheckState::Success] {
             let (revision, context, description) = (self.head.clone(), "towpath/shop".to_owned(), "é".repeat(200));
             let url = (state == CheckState::Success).then(|| "https://example.com/runs/1".to_owned());
-            self.open(secret).set_status(&CommitStatus { revision, context, state, description, url }).await.unwrap();
+            let status = CommitStatus { revision, reference: None, context, state, description, url };
+            self.open(secret).set_status(&status).await.unwrap();
         }
         let states = Vec::from_iter(list(self.seen("statuses")).iter().map(|it| text(&it["state"])));
         assert_eq!(states, ["pending", "failure", "error", "success"]);

@@ -104,6 +104,7 @@ test ! -e theme; test ! -e logo.png
         ".gitattributes": "ignored export-ignore\nsubst export-subst\n*.bat eol=crlf\n*.png filter=lfs\nkey filter=crypt\nsubst filter=strip\n",
         "tool.sh": {"text": tool, "executable": true}, "ignored": "x", "subst": "$Format:%H$", "go.bat": "go\n",
         "uploads": {"link": "/mnt/uploads"}, "logo.png": pointer, "theme": {"submodule": "b".repeat(40)}, "key": "U2FsdGVkX1",
+        ".gitmodules": "[submodule \"theme\"]\npath = theme\n",
     });
     let pipelines = [on_github, on_codecommit];
     pipelines.iter().for_each(|pipeline| drop(pipeline.push_with_file(files.clone())));

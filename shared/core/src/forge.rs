@@ -41,10 +41,21 @@ pub enum CheckState {
     Cancelled,
 }
 
+/// What a run is for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StatusRef {
+    /// The short name of a branch or tag of the registered repository.
+    Named(String),
+    /// The number of a pull request whose branch is in a fork.
+    Fork(u64),
+}
+
 /// The state of one run, as the host shows it beside a commit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CommitStatus {
     pub revision: String,
+    /// It is `None` if the run's record names no ref.
+    pub reference: Option<StatusRef>,
     /// The name of the status. A later status of the same name replaces it.
     pub context: String,
     pub state: CheckState,

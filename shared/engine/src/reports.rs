@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use towpath_core::decide::create;
 use towpath_core::decide::sending::{self, Sender};
 use towpath_core::forge::Comment;
-use towpath_core::record::{PendingReport, ReportSubject, Reporter, Scope, digest, keys};
+use towpath_core::record::{PendingReport, ReportSubject, Reporter, RunRecord, Scope, digest, keys};
 use towpath_core::report::{PullRequestView, RunView, comment_body, marker};
-use towpath_core::source::Source;
+use towpath_core::source::{Source, facts};
 use towpath_core::task::{Fault, RunId};
 use towpath_core::time::Span;
 
@@ -85,7 +85,7 @@ impl Engine {
                 Err(error @ EngineError::Store(_)) => return Err(error),
             };
             tracing::warn!(?subject, %fault, "a report waits in the outbox");
-            let asked = self.ports.sources.retry_at(source);
+            let asked = self.ports.sources.api_retry_at(source);
             if self.session().apply(|tx| sender.fail(tx, subject, &fault, asked)).await? {
                 tracing::error!(?subject, "a report has expired without reaching the host");
             }
@@ -95,6 +95,13 @@ impl Engine {
 
     async fn send_status(&self, sender: &Sender<'_>, source: &Source, number: u64) -> Result<()> {
         let Some(run) = self.run_view(sender.pipeline, number).await? else { return Ok(()) };
+        let pull = match run.record.spec.scope.pull_request() {
+            Some(number) => self.get(&keys::pull_request(sender.pipeline, number)).await?,
+            None => None,
+        };
+        if !is_of_repository(&run.record, source) || pull.is_some_and(|it| !it.is_from(&source.spec.to_string())) {
+            return Ok(());
+        }
         let status = run.commit_status();
         let digest = digest(format!("{:?} {}", status.state, status.description));
         if self.session().apply(|tx| sender.begin_status(tx, &run.record, &status, &digest)).await? {
@@ -114,12 +121,18 @@ impl Engine {
                 (tx.peek(&id), tx.peek(&keys::pull_request(pipeline, number)), last_run)
             })
             .await?;
+        let here = source.spec.to_string();
+        let is_posted_here = posted.as_ref().is_none_or(|it| it.source == here);
+        if !record.as_ref().map_or(is_posted_here, |it| it.is_from(&here)) {
+            return Ok(());
+        }
+        let posted = posted.filter(|_| is_posted_here);
         // The runs that the comment has shown stay in it after the pull request's record is gone.
         let known = posted.iter().flat_map(|it| &it.runs).chain(record.iter().flat_map(|it| &it.latest));
         let mut records = self
             .run_records(pipeline, &scope, known.map(|(_, &run)| run).chain([last_run]).collect::<Vec<_>>())
             .await?;
-        records.retain(|record| record.reports);
+        records.retain(|record| record.reports && is_of_repository(record, source));
         records.sort_by_key(|record| record.run.number);
         let newest = BTreeMap::from_iter(records.into_iter().map(|it| (it.spec.trigger.name, it.run.number)));
         if posted.is_none() && newest.is_empty() && record.as_ref().is_none_or(|it| it.awaiting.is_none()) {
@@ -131,7 +144,7 @@ impl Engine {
         }
         let body = comment_body(&PullRequestView { pipeline, record: record.as_ref(), runs: &runs });
         let digest = digest(&body);
-        if self.session().apply(|tx| sender.begin(tx, &id, &newest, &digest)).await? {
+        if self.session().apply(|tx| sender.begin_comment(tx, &id, &here, &newest, &digest)).await? {
             let comment =
                 Comment { pull_request: number, id: posted.and_then(|it| it.id), marker: marker(pipeline), body };
             let given = self.ports.sources.put_comment(source, &comment).await?;
@@ -151,4 +164,10 @@ impl Engine {
         }
         Ok(self.status(&run).await?.map(|status| RunView { record, status, makes_previews }))
     }
+}
+
+/// Returns false for a run from before the source moved to another repository.
+fn is_of_repository(run: &RunRecord, source: &Source) -> bool {
+    let named = run.spec.sources.primary.commit.facts.get(facts::REPOSITORY);
+    named.is_none_or(|name| facts::of_source(&source.spec).get(facts::REPOSITORY) == Some(name))
 }

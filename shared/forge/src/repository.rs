@@ -60,6 +60,8 @@ impl Repository {
         };
         let (url, mut scope) = (self.forge.clone_url(), scope(&self.source, home, self.limit.clone()));
         scope.allows_loopback |= self.source.registered.is_local() && is_loopback(&url);
+        // The registration or the reviewed pipeline file names every source.
+        scope.note_reviewed(&url);
         let Settings { provider, location, branch, .. } = self.source.spec.settings();
         let name = format!("{} repository {location}", provider.name);
         Ok(Remote::new(name, url, &branch.unwrap_or_default(), Arc::new(scope)))
@@ -103,6 +105,7 @@ pub fn scope(source: &Source, home: Option<Home>, limit: RateLimit) -> Scope {
         home,
         repositories: source.repositories.clone(),
         is_untrusted: source.pull_request.is_some(),
+        reviewed: Mutex::default(),
         verb: verb(source),
         limit,
     }

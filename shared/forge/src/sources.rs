@@ -68,11 +68,18 @@ pub trait Opener: Send + Sync {
     fn forget(&self, _source: &Source) {}
 }
 
+/// A host limits its API apart from git, so neither's limit may pause the other.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Service {
+    Content,
+    Api,
+}
+
 pub struct RemoteSources {
     opener: Box<dyn Opener>,
     blobs: Arc<dyn Blobs>,
     /// The last rate limit that each source reported, keyed by its pipeline and its name.
-    limits: Mutex<HashMap<(String, String), RateLimit>>,
+    limits: Mutex<HashMap<(String, String, Service), RateLimit>>,
 }
 
 impl RemoteSources {
@@ -80,13 +87,17 @@ impl RemoteSources {
         RemoteSources { opener: Box::new(opener), blobs, limits: Mutex::default() }
     }
 
-    fn limit(&self, source: &Source) -> RateLimit {
-        let key = (source.pipeline.clone(), source.name.clone());
+    fn limit(&self, source: &Source, service: Service) -> RateLimit {
+        let key = (source.pipeline.clone(), source.name.clone(), service);
         self.limits.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone()
     }
 
     async fn open(&self, source: &Source) -> Result<Box<dyn Reader>, Fault> {
-        self.noted(source, self.opener.open(source, self.limit(source)).await)
+        self.noted(source, self.opener.open(source, self.limit(source, Service::Content)).await)
+    }
+
+    async fn open_api(&self, source: &Source) -> Result<Box<dyn Reader>, Fault> {
+        self.noted(source, self.opener.open(source, self.limit(source, Service::Api)).await)
     }
 
     fn noted<T>(&self, source: &Source, result: Result<T, Fault>) -> Result<T, Fault> {
@@ -134,22 +145,26 @@ impl Sources for RemoteSources {
     }
 
     async fn pull_requests(&self, source: &Source) -> Result<Vec<PullRequest>, Fault> {
-        self.noted(source, self.open(source).await?.pull_requests().await)
+        self.noted(source, self.open_api(source).await?.pull_requests().await)
     }
 
     async fn pull_request(&self, source: &Source, number: u64) -> Result<Option<PullRequest>, Fault> {
-        self.noted(source, self.open(source).await?.pull_request(number).await)
+        self.noted(source, self.open_api(source).await?.pull_request(number).await)
     }
 
     async fn set_status(&self, source: &Source, status: &CommitStatus) -> Result<(), Fault> {
-        self.noted(source, self.open(source).await?.set_status(status).await)
+        self.noted(source, self.open_api(source).await?.set_status(status).await)
     }
 
     async fn put_comment(&self, source: &Source, comment: &Comment) -> Result<Option<String>, Fault> {
-        self.noted(source, self.open(source).await?.put_comment(comment).await)
+        self.noted(source, self.open_api(source).await?.put_comment(comment).await)
     }
 
     fn retry_at(&self, source: &Source) -> Option<Timestamp> {
-        self.limit(source).take()
+        self.limit(source, Service::Content).take()
+    }
+
+    fn api_retry_at(&self, source: &Source) -> Option<Timestamp> {
+        self.limit(source, Service::Api).take()
     }
 }

@@ -46,6 +46,10 @@ fn serve(stream: &TcpStream, folder: &Path, other: &str, requests: &Requests) {
     let (status, reply) = match (name, rest) {
         ("moved", _) => (format!("307 Moved\r\nlocation: {other}/part/{rest}"), Vec::new()),
         ("down", _) => ("503 Down".to_owned(), Vec::new()),
+        ("busy", _) => ("429 Busy\r\nretry-after: 3600".to_owned(), Vec::new()),
+        ("hidden", _) => ("404 Not Found".to_owned(), Vec::new()),
+        ("flaky", "git-upload-pack") => ("502 Bad Gateway".to_owned(), Vec::new()),
+        ("flaky", _) => ("200 OK".to_owned(), b"000eversion 2\n0000".to_vec()),
         ("objects", oid) => ("200 OK".to_owned(), std::fs::read(folder.join(oid)).unwrap()),
         (_, "git-upload-pack") => ("200 OK".to_owned(), upload_pack(&[])),
         (_, "info/lfs/objects/batch") => {
@@ -182,4 +186,60 @@ async fn without_an_api_a_ref_is_a_pull_request_and_one_without_a_branch_counts_
     assert_eq!(sources.pull_requests(source).await.unwrap(), pulls[1..]);
     assert_eq!(hosts.requests[0].lock().unwrap().len(), 1, "an idle poll fetches no commit");
     assert_eq!(sources.pull_request(source, 7).await, Ok(None));
+}
+
+#[tokio::test]
+async fn a_pull_request_gets_credentials_only_for_the_submodules_that_the_registered_branch_names() {
+    let mut hosts = Hosts::start();
+    hosts.source.repositories = vec![format!("{}/*", hosts.urls[0])];
+    let pins = hosts.client.sh(&format!(
+        "{TOOLS} git clone -q part pay; git init -q -b main theme; cd theme
+         module icons ../part; commit reviewed; module loot ../pay; commit proposed"
+    ));
+    let (reviewed, proposed) = pins.split_once('\n').unwrap();
+    let lfs = "large outer; git config -f .lfsconfig lfs.url $HERE/store/info/lfs; git add .lfsconfig";
+    let revision = hosts.commit(&format!("module theme ../theme {proposed}; module pay ../pay; {lfs}"));
+    hosts.client.sh("git -C shop update-ref refs/pull/7/head HEAD");
+    hosts.commit(&format!("module theme ../theme {reviewed}"));
+    let source = Source { pull_request: Some(7), ..hosts.source.clone() };
+    hosts.client.files(&source, &revision).await.unwrap();
+    assert_eq!(hosts.asked(0, true), ["part", "shop", "theme"]);
+    assert_eq!(hosts.asked(0, false), ["pay", "store"]);
+
+    let further = Source { spec: super::source(&REMOTE, &format!("{}/pay", hosts.urls[0])).spec, ..source };
+    hosts.client.sources.head(&further).await.unwrap();
+    assert!(hosts.asked(0, true).contains(&"pay".to_owned()));
+}
+
+#[tokio::test]
+async fn a_submodules_host_neither_pauses_the_source_nor_fails_it_for_good() {
+    let mut hosts = Hosts::start();
+    hosts.source.repositories = vec![format!("{}/hidden", hosts.urls[0])];
+    for (url, reason) in [
+        ("$THERE/busy", ErrorReason::Unreachable),
+        ("../hidden", ErrorReason::AccessDenied),
+        ("../flaky", ErrorReason::Unreachable),
+    ] {
+        let fault = hosts.client.files(&hosts.source, &hosts.commit(&format!("module a {url}"))).await.unwrap_err();
+        assert_eq!(fault.kind, FaultKind::Error(reason), "{fault}");
+    }
+    let asked = hosts.requests[0].lock().unwrap().iter().filter(|(path, _)| path.starts_with("/flaky")).count();
+    assert_eq!(asked, 2, "an outage is no reason to search the history");
+}
+
+#[tokio::test]
+async fn a_gitlink_that_gitmodules_does_not_name_is_an_empty_folder() {
+    let hosts = Hosts::start();
+    let revision = hosts.commit("git update-index --add --cacheinfo 160000,$(git -C ../part rev-parse main),stray");
+    let files = hosts.client.files(&hosts.source, &revision).await.unwrap();
+    assert_eq!(files, [("stray".into(), "folder".to_owned())].into());
+}
+
+#[tokio::test]
+async fn a_limit_on_the_listing_of_pull_requests_is_not_a_limit_on_pushes() {
+    let hosts = Hosts::start();
+    let (sources, busy) = (&hosts.client.sources, source(&REMOTE, &format!("{}/busy", hosts.urls[0])));
+    assert!(matches!(sources.pull_requests(&busy).await.unwrap_err().kind, FaultKind::Waiting(_)));
+    assert_eq!(sources.retry_at(&busy), None);
+    assert!(sources.api_retry_at(&busy).is_some());
 }

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use serde_json::{Value, json};
-use towpath_core::forge::CheckState;
+use towpath_core::forge::{CheckState, CommitStatus, StatusRef};
 use towpath_core::source::GITLAB;
 use towpath_forge::api::{Forge, LISTED_ITEMS};
 use towpath_forge::rate_limit::RateLimit;
@@ -125,6 +125,19 @@ async fn a_status_survives_a_conflict_and_a_repeat_and_waits_for_a_rate_limit() 
     host.answer(429, "retry-after: 60", Value::Null);
     assert!(!host.forge().set_status(&pending).await.unwrap_err().needs_a_person());
     assert!(host.limit.take().is_some());
+}
+
+#[tokio::test]
+async fn a_status_names_its_branch_or_the_ref_of_a_forks_merge_request() {
+    let host = Host::start();
+    for (reference, sent) in
+        [(StatusRef::Named("main".into()), "main"), (StatusRef::Fork(7), "refs/merge-requests/7/head")]
+    {
+        host.answer(201, "", json!({}));
+        let status = CommitStatus { reference: Some(reference), ..status(HEAD, CheckState::Success) };
+        host.forge().set_status(&status).await.unwrap();
+        assert!(host.requests()[0].contains(&format!(r#""ref":"{sent}""#)));
+    }
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ fn open(provider: &'static Provider, address: &str, token: &str, limit: &RateLim
 
 fn status(revision: &str, state: CheckState) -> CommitStatus {
     let (context, description) = ("towpath/shop".to_owned(), "Run 1".to_owned());
-    CommitStatus { revision: revision.to_owned(), context, state, description, url: None }
+    CommitStatus { revision: revision.to_owned(), reference: None, context, state, description, url: None }
 }
 
 fn comment(pull_request: u64, id: Option<&str>, text: &str) -> Comment {

@@ -118,6 +118,16 @@ fn submodules_arrive_at_their_recorded_commits_whether_or_not_they_were_ever_fet
 }
 
 #[test]
+fn a_gitlink_that_gitmodules_does_not_name_is_left_empty_as_in_a_clone() {
+    let project = project(COPY);
+    project.commit("first");
+    sh(&project, "git update-index --add --cacheinfo 160000,$(printf '1%.0s' $(seq 40)),stray; git commit -qm stray");
+    clone_afresh(&project);
+    assert_both_give(&project, &files(&project.root()));
+    assert!(project.scratch("seen").join("stray").is_dir());
+}
+
+#[test]
 fn lfs_content_arrives_whether_or_not_it_was_ever_fetched() {
     let project = project(COPY);
     project.commit("first");

@@ -1,5 +1,7 @@
 //! Stories about the one comment that a pipeline keeps on a pull request.
 
+use towpath_core::forge::StatusRef;
+use towpath_core::source::{GITHUB, Settings};
 use towpath_core::task::Fault;
 use towpath_core::time::Span;
 use towpath_engine::api::AllowCommit;
@@ -96,4 +98,33 @@ fn a_pull_request_that_is_closed_during_an_outage_gets_its_last_state() {
     world.fake().reports.fault = None;
     world.advance(Span::minutes(5));
     expect(&world, &["| `preview` | succeeded |", "no preview of it is left"], &[LINK]);
+}
+
+#[test]
+fn a_pull_request_of_an_earlier_source_is_not_reported_to_the_new_one() {
+    let world = world();
+    world.push_pull_request(7);
+    let before = (world.comment(7), world.commit_statuses());
+    world.fake().pulls.clear();
+    let moved =
+        Settings { token_secret: Some("token".into()), ..Settings::new(&GITHUB, "acme/other") }.parse().unwrap();
+    world.register(|it| (it.sources.primary, it.triggers.pull_requests) = (moved, Some(Default::default())));
+    world.finish(2, "preview.sandbox.smoke");
+    world.expect(2, "succeeded", &[]);
+    assert_eq!((world.comment(7), world.commit_statuses()), before);
+}
+
+#[test]
+fn a_status_names_its_branch_unless_that_is_in_a_fork() {
+    let world = world();
+    let last = || world.fake().reports.statuses.pop().unwrap().reference;
+    assert_eq!(last(), Some(StatusRef::Named("main".into())));
+    world.push_pull_request(7);
+    let branch = world.fake().pulls[&7].branch.clone();
+    assert_eq!(last(), Some(StatusRef::Named(branch)));
+    let revision = world.fake().commit_to_pull_request(8, &world.files);
+    world.fake().pulls.get_mut(&8).unwrap().is_fork = true;
+    world.poll();
+    world.request(world.api().call(AllowCommit { pipeline: world.name.clone(), pull_request: 8, revision })).unwrap();
+    assert_eq!(last(), Some(StatusRef::Fork(8)));
 }

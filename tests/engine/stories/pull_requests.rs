@@ -1,5 +1,6 @@
 //! Stories about which heads of a pull request get runs, and what those runs may do.
 
+use towpath_core::state::WaitReason;
 use towpath_core::task::Fault;
 use towpath_engine::api::{AllowCommit, Caller};
 use towpath_tests::world::{OPERATOR, World};
@@ -150,6 +151,22 @@ fn a_host_that_does_not_list_pull_requests_stops_no_push_and_closes_nothing() {
     let run = world.push_main()[0];
     assert!(world.status(run).warnings.join("").contains("the token cannot read pull requests"));
     assert!(world.pull_requests()[0].teardown.is_none());
+}
+
+#[test]
+fn a_rate_limit_on_pull_requests_delays_neither_a_tag_nor_a_push() {
+    let file =
+        PREVIEWS.replace("main}}", "main}, release: {tag: 'v*'}}").replace("[push, review]", "[push, review, release]");
+    let world = world_with(&file);
+    world.fake().pulls_fault = Some(Fault::waiting(WaitReason::Backoff, "the API is limiting requests"));
+    assert_eq!(world.push_pull_request(7), [0; 0]);
+    world.fake().pulls_fault = None;
+    assert_eq!([world.push_tag("v1"), world.push_main()], [[2], [3]]);
+    assert!(world.status(3).warnings.join("").contains("pull requests may start no run"));
+    world.advance(towpath_core::time::Span::minutes(2));
+    world.poll();
+    assert_eq!(world.runs_of("preview.sandbox.smoke"), [4]);
+    assert!(!world.status(3).warnings.join("").contains("may start no run"));
 }
 
 #[test]

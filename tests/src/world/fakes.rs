@@ -366,6 +366,10 @@ impl Sources for Fakes {
         self.state().source_retry_at
     }
 
+    fn api_retry_at(&self, _: &Source) -> Option<Timestamp> {
+        self.state().source_retry_at
+    }
+
     async fn commit(&self, _: &Source, revision: &str) -> Result<Commit, Fault> {
         self.call(|state| Ok(state.revisions[state.revision(revision)?].commit.clone())).await
     }

@@ -96,6 +96,21 @@ impl Sender<'_> {
         self.begin(tx, &id, &BTreeMap::from([(trigger.clone(), record.run.number)]), digest)
     }
 
+    /// Works like [`Sender::begin`] for a comment in `source`, and forgets one that is in another source.
+    pub fn begin_comment(
+        &self,
+        tx: &mut Transaction,
+        id: &Id<Posted>,
+        source: &str,
+        runs: &BTreeMap<String, u64>,
+        digest: &str,
+    ) -> bool {
+        if tx.peek(id).is_none_or(|posted| posted.source != source) {
+            tx.put(id, &Posted { source: source.to_owned(), ..Posted::default() });
+        }
+        self.begin(tx, id, runs, digest)
+    }
+
     /// Records that the host is about to get a text. Returns false if it shows that text already.
     pub fn begin(&self, tx: &mut Transaction, id: &Id<Posted>, runs: &BTreeMap<String, u64>, digest: &str) -> bool {
         let posted = tx.peek(id).unwrap_or_default();

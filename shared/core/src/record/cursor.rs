@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
+use crate::forge::PULLS;
 use crate::registration::{PRIMARY_SOURCE, PUSH_TRIGGER};
 use crate::time::Timestamp;
 use crate::trigger::{Schedule, Triggering};
@@ -25,9 +26,15 @@ impl FollowedRef<'_> {
         FollowedRef { pipeline, trigger: PUSH_TRIGGER, source: PRIMARY_SOURCE, reference: None }
     }
 
-    /// Returns what all the other triggers follow together. Its cursor only says why that cannot be read.
+    /// Returns what the triggers of tags, branches and schedules follow together. Its cursor only says why that cannot be read.
     pub fn other_triggers(pipeline: &str) -> FollowedRef<'_> {
         FollowedRef { trigger: "", ..FollowedRef::branch(pipeline) }
+    }
+
+    /// Returns what the triggers of pull requests follow. They alone need the host's API, whose faults and rate limit
+    /// must not delay the others.
+    pub fn pull_requests(pipeline: &str) -> FollowedRef<'_> {
+        FollowedRef { reference: Some(PULLS), ..FollowedRef::other_triggers(pipeline) }
     }
 }
 

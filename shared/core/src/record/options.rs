@@ -32,6 +32,9 @@ pub struct RunOptions {
     /// Whether the run is of a `branch` trigger, each of whose branches is a [series](super::Series) of its own.
     #[serde(skip_serializing_if = "is_default")]
     pub is_for_branch: bool,
+    /// Whether the run is of a pull request from a fork. The run's last status may outlive the pull request's record.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_for_fork: bool,
 }
 
 /// A check that a hotfix may bypass.

@@ -41,6 +41,11 @@ impl PullRequestRecord {
     /// The number under which `towpath run` tries a trigger of pull requests on a working tree. No host uses it.
     pub const WORKING_TREE: u64 = 0;
 
+    /// Returns whether this is a pull request of `source`. Another source may have an unrelated one of the same number.
+    pub fn is_from(&self, source: &str) -> bool {
+        self.source.is_empty() || self.source == source
+    }
+
     /// Returns whether the head should get its runs as soon as no teardown is in the way.
     pub fn wants_runs(&self) -> bool {
         self.is_open && self.awaiting.is_none() && !self.due.is_empty()

@@ -50,4 +50,7 @@ pub struct Posted {
     /// The id that the host gave the comment.
     #[serde(skip_serializing_if = "is_default")]
     pub id: Option<String>,
+    /// The source that has the comment, in the form of [`super::PullRequestRecord::source`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub source: String,
 }

@@ -9,7 +9,7 @@ mod markdown;
 mod tests;
 
 pub use self::comment::{PullRequestView, comment_body, marker};
-use crate::forge::{CheckState, CommitStatus};
+use crate::forge::{CheckState, CommitStatus, StatusRef};
 use crate::record::RunRecord;
 use crate::registration::PUSH_TRIGGER;
 use crate::state::{RunState, StepState};
@@ -46,8 +46,11 @@ impl RunView {
             RunState::Failed => CheckState::Failure,
             RunState::Incomplete | RunState::Cancelled | RunState::Superseded => CheckState::Cancelled,
         };
+        let fork = spec.scope.pull_request().filter(|_| options.is_for_fork).map(StatusRef::Fork);
+        let named = spec.trigger.reference.clone().filter(|name| !name.is_empty()).map(StatusRef::Named);
         CommitStatus {
             revision: spec.revision().to_owned(),
+            reference: fork.or(named),
             context: format!("towpath/{}{trigger}{part}", run.pipeline),
             state,
             description: shorten(

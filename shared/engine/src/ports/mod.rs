@@ -169,6 +169,12 @@ pub trait Sources: Send + Sync {
     fn retry_at(&self, _source: &Source) -> Option<Timestamp> {
         None
     }
+
+    /// Works like [`Sources::retry_at`] for the calls about pull requests, statuses and comments, which a host limits
+    /// apart from the reading of refs and files.
+    fn api_retry_at(&self, _source: &Source) -> Option<Timestamp> {
+        None
+    }
 }
 
 /// The machine that the engine runs on: its clock, its randomness, and which process owns each run.

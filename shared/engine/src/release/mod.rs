@@ -16,7 +16,7 @@ use towpath_core::decide::{Transaction, pull_requests::check_may_run, source as 
 use towpath_core::plan::{Graph, Plan};
 use towpath_core::record::{Cursor, FollowedRef, ReviewedFile, RunOptions, RunSpec, digest, encode_for, keys};
 use towpath_core::registration::Registration;
-use towpath_core::task::RunId;
+use towpath_core::task::{FaultKind, RunId};
 use towpath_core::time::Span;
 
 pub(crate) use self::fetch::RunRequest;
@@ -107,32 +107,56 @@ impl Engine {
         let (Some(head), Some(reviewed)) = (&cursor.pushed, &cursor.reviewed) else { return Ok(()) };
         // Previews expire, and teardowns go on, even while the host cannot be read.
         let known = self.wake_due_teardowns(pipeline).await?;
-        let followed = FollowedRef::other_triggers(pipeline);
-        let own = self.session().apply(|tx| rules::cursor(tx, followed)).await?;
+        let (others, pulls) = (FollowedRef::other_triggers(pipeline), FollowedRef::pull_requests(pipeline));
+        let (own, of_pulls) = self.session().apply(|tx| (rules::cursor(tx, others), rules::cursor(tx, pulls))).await?;
         let now = self.now();
-        if rules::is_paused(&cursor, now) || rules::is_paused(&own, now) {
+        if rules::is_paused(&cursor, now) {
             return Ok(());
         }
         let keeps_order = own.source_outage.is_none_or(|outage| now < outage.since + ORDER_KEPT_FOR);
         let poll = Poll { registration: &registration, head, reviewed, keeps_order, is_behind: AtomicBool::new(false) };
         if cursor.source_error.is_some() {
             // No run starts under a pipeline file that may be out of date, but a close needs no file.
+            if rules::is_paused(&of_pulls, now) {
+                return Ok(());
+            }
             return match self.observe_pull_requests(&poll, known).await {
+                Err(EngineError::Port(fault)) if matches!(fault.kind, FaultKind::Waiting(_)) => {
+                    self.note_unreadable(&registration, pulls, fault.into()).await
+                }
                 Ok(_) | Err(EngineError::Port(_)) => Ok(()),
                 Err(error) => Err(error),
             };
         }
         // Each kind of trigger is followed even if another fails.
-        let schedules = self.follow_schedules(&poll).await;
-        let refs = self.follow_refs(&poll).await;
-        let pull_requests = self.follow_pull_requests(&poll, known).await;
+        let mut noted = Ok(());
+        if !rules::is_paused(&own, now) {
+            let schedules = self.follow_schedules(&poll).await;
+            let refs = self.follow_refs(&poll).await;
+            noted = self.note_result(&registration, others, &own, schedules.and(refs)).await;
+        }
+        if !rules::is_paused(&of_pulls, now) {
+            let result = self.follow_pull_requests(&poll, known).await;
+            noted = noted.and(self.note_result(&registration, pulls, &of_pulls, result).await);
+        }
         if poll.is_behind.into_inner() {
             self.wake_now([Wake::Source { pipeline: pipeline.to_owned() }]).await?;
         }
-        match schedules.and(refs).and(pull_requests) {
-            Ok(()) if own.source_error.is_none() => Ok(()),
+        noted
+    }
+
+    /// Records how a poll went, given the cursor from before it.
+    async fn note_result(
+        &self,
+        registration: &Registration,
+        followed: FollowedRef<'_>,
+        before: &Cursor,
+        result: Result<()>,
+    ) -> Result<()> {
+        match result {
+            Ok(()) if before.source_error.is_none() => Ok(()),
             Ok(()) => self.session().apply(|tx| rules::note_readable(tx, followed, None)).await,
-            Err(error) => self.note_unreadable(&registration, followed, error).await,
+            Err(error) => self.note_unreadable(registration, followed, error).await,
         }
     }
 
@@ -145,7 +169,9 @@ impl Engine {
     ) -> Result<()> {
         let EngineError::Port(fault) = error else { return Err(error) };
         tracing::warn!(error = fault.message, "the source cannot be read");
-        let asked = self.ports.sources.retry_at(&registration.primary_source());
+        let (sources, source) = (&self.ports.sources, registration.primary_source());
+        let uses_api = followed == FollowedRef::pull_requests(followed.pipeline);
+        let asked = uses_api.then(|| sources.api_retry_at(&source)).flatten().or_else(|| sources.retry_at(&source));
         self.session().apply(|tx| rules::note_unreadable(tx, followed, &fault, asked)).await
     }
 

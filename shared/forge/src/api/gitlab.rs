@@ -2,7 +2,7 @@
 
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
-use towpath_core::forge::{CheckState, CommitStatus, PullRequest};
+use towpath_core::forge::{CheckState, CommitStatus, PullRequest, StatusRef};
 
 use super::dialect::{Dialect, cut, is_commit_id, is_fork, text, web_address};
 use super::purpose::Purpose;
@@ -54,6 +54,12 @@ fn status(status: &CommitStatus) -> Value {
     };
     let mut body =
         json!({"state": state, "name": status.context, "description": cut(&status.description, STATUS_CHARS)});
+    // Without a ref GitLab picks any branch that has the commit, and refuses a commit that is on none.
+    match &status.reference {
+        Some(StatusRef::Named(name)) => body["ref"] = name.as_str().into(),
+        Some(StatusRef::Fork(number)) => body["ref"] = format!("refs/merge-requests/{number}/head").into(),
+        None => {}
+    }
     if let Some(url) = status.url.as_deref().filter(|url| url.len() <= STATUS_CHARS) {
         body["target_url"] = url.into();
     }

@@ -15,6 +15,8 @@ use url::Url;
 use super::fetch::Content;
 use super::lfs::{BATCH, Endpoint};
 use super::pack::Objects;
+use super::reviewed::Reviewed;
+use super::scope::is_same_repository;
 use super::transport::failed;
 use super::tree::{Elsewhere, LargeFiles, Output};
 use super::{Remote, Scope, address, no_revision};
@@ -29,6 +31,7 @@ struct Submodule {
     name: String,
     url: Url,
     commit: ObjectId,
+    reviewed: Reviewed,
     /// The number of repositories above it.
     nesting: usize,
 }
@@ -51,12 +54,12 @@ impl Remote {
         let writer = Writer::create(&zip).map_err(archive_fault)?;
         let output = Output { writer, exclusions, missing: Vec::new(), entries: 0 };
         let mut checkout = Checkout { output, waiting: Vec::new(), submodules: 0, lfs_bytes: 0 };
-        checkout = checkout.add(self, objects, commit, String::new(), 0).await?;
-        while let Some(Submodule { name, url, commit, nesting }) = checkout.waiting.pop() {
+        checkout = checkout.add(self, objects, commit, Reviewed::BranchHead, String::new(), 0).await?;
+        while let Some(Submodule { name, url, commit, reviewed, nesting }) = checkout.waiting.pop() {
             let remote = Remote::new(url.to_string(), url, &self.branch, self.scope.clone());
             let why = match remote.fetch(&[commit], 1, Content::Files).await {
                 Ok(Some(objects)) => {
-                    checkout = checkout.add(&remote, objects, commit, format!("{name}/"), nesting).await?;
+                    checkout = checkout.add(&remote, objects, commit, reviewed, format!("{name}/"), nesting).await?;
                     continue;
                 }
                 Ok(None) => format!("{} has no commit {commit}", remote.name),
@@ -77,9 +80,11 @@ impl Checkout {
         remote: &Remote,
         objects: Objects,
         commit: ObjectId,
+        reviewed: Reviewed,
         mount: String,
         nesting: usize,
     ) -> Result<Checkout, Fault> {
+        let pinned = remote.allow_reviewed(reviewed, &objects, commit).await?;
         let (mut output, folder) = (self.output, mount.clone());
         let elsewhere;
         (elsewhere, self.output) =
@@ -92,12 +97,20 @@ impl Checkout {
             if self.submodules > MAX_SUBMODULES || nesting > MAX_NESTING {
                 let limit = format!("{MAX_SUBMODULES} submodules, nested {MAX_NESTING} deep");
                 return Err(failed(format!("{} takes the source past the limit of {limit}", file_name::quote(&name))));
-            } else if gitmodules.of_submodule(&path, "update") == Some("none") {
+            }
+            // A clone leaves both kinds as empty folders.
+            let is_unnamed = gitmodules.of_submodule(&path, "path").is_none();
+            if is_unnamed || gitmodules.of_submodule(&path, "update") == Some("none") {
                 continue;
             }
             let url = gitmodules.of_submodule(&path, "url").ok_or(".gitmodules gives no `url` for it");
             match url.and_then(|url| address::resolve(url, &remote.url, home)) {
-                Ok(url) => self.waiting.push(Submodule { name, url, commit, nesting }),
+                Ok(url) => {
+                    let same = pinned.iter().filter(|(named, _)| is_same_repository(named, &url));
+                    let same = same.max_by_key(|(_, id)| *id == commit);
+                    let reviewed = same.map_or(Reviewed::Nothing, |(_, id)| Reviewed::Pinned(*id));
+                    self.waiting.push(Submodule { name, url, commit, reviewed, nesting });
+                }
                 Err(why) => self.lacks_submodule(name, why),
             }
         }

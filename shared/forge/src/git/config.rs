@@ -34,6 +34,11 @@ impl Config {
         self.0.get(key).map(String::as_str)
     }
 
+    pub fn submodule_paths(&self) -> impl Iterator<Item = &str> {
+        let paths = self.0.iter().filter(|(key, _)| key.starts_with("submodule.") && key.ends_with(".path"));
+        paths.map(|(_, path)| path.as_str())
+    }
+
     /// Returns a setting of the submodule at `path`.
     pub fn of_submodule(&self, path: &str, key: &str) -> Option<&str> {
         let paths = self.0.iter().filter(|(key, value)| key.starts_with("submodule.") && *value == path);

@@ -27,6 +27,9 @@ const POST_HEADERS: [(&str, &str); 3] = [
     VERSION_2,
 ];
 
+/// The statuses with which some servers refuse what a fetch asks for.
+const REFUSALS: [u16; 2] = [400, 422];
+
 #[derive(Clone)]
 pub(super) struct Server {
     /// The repository's address after any redirects.
@@ -63,7 +66,7 @@ impl Remote {
         let mut url = below(&self.url, "info/refs");
         url.set_query(Some("service=git-upload-pack"));
         let request = Request { url, headers: &[VERSION_2], private: self.scope.authorization(&self.url), body: None };
-        let Reply { response, has_left_origin } = self.send(request).await?;
+        let Reply { response, has_left_origin } = self.send(request, &[]).await?;
         let mut url = response.url().clone();
         url.set_query(None);
         url.set_path(response.url().path().trim_end_matches("/info/refs"));
@@ -84,10 +87,11 @@ impl Remote {
         Fault::unreachable(format!("{} did not answer as a git repository does ({})", self.name, root_cause(error)))
     }
 
-    async fn send(&self, request: Request) -> Result<Reply, Fault> {
+    /// Sends a request. Any status but a success or one in `expected` gives a fault.
+    async fn send(&self, request: Request, expected: &[u16]) -> Result<Reply, Fault> {
         let reply = self.scope.send(&self.name, request).await;
         let reply = reply.and_then(|reply| match reply.response.status() {
-            status if status.is_success() => Ok(reply),
+            status if status.is_success() || expected.contains(&status.as_u16()) => Ok(reply),
             status if matches!(status.as_u16(), 401 | 403 | 404 | 410) => {
                 Err(self.scope.refusal(&self.name, &self.url, status))
             }
@@ -96,13 +100,13 @@ impl Remote {
         reply.inspect_err(|_| drop(known_servers().remove(&self.url)))
     }
 
-    async fn post(&self, body: io::Result<Vec<u8>>) -> Result<Response, Fault> {
+    async fn post(&self, body: io::Result<Vec<u8>>, expected: &[u16]) -> Result<Response, Fault> {
         let (server, body) = (self.server().await?, body.map_err(|error| interrupted(&self.name, &error))?);
         let private = if server.has_left_origin { HeaderMap::new() } else { self.scope.authorization(&self.url) };
         let headers: &'static [_] = &POST_HEADERS;
         let headers = if server.advertisement.is_version_2() { headers } else { &headers[..2] };
         let request = Request { url: below(&server.url, "git-upload-pack"), headers, private, body: Some(body) };
-        Ok(self.send(request).await?.response)
+        Ok(self.send(request, expected).await?.response)
     }
 
     /// Lists the refs that begin with one of `prefixes`.
@@ -113,7 +117,8 @@ impl Remote {
         let mut refs = match &self.server().await?.advertisement.refs {
             Some(refs) => refs.clone(),
             None => {
-                let list = transport::read(&self.name, self.post(packets::list_request(prefixes)).await?).await?;
+                let response = self.post(packets::list_request(prefixes), &[]).await?;
+                let list = transport::read(&self.name, response).await?;
                 packets::read_list(&list).map_err(|error| self.not_git(&error))?
             }
         };
@@ -129,7 +134,11 @@ impl Remote {
         let mut filters = ["tree:0", "blob:none"].into_iter().filter(|_| is_filtered);
         loop {
             let (filter, name) = (filters.next(), self.name.clone());
-            let response = self.post(advertisement.request(wants, depth, filter)).await?;
+            let response = self.post(advertisement.request(wants, depth, filter), &REFUSALS).await?;
+            if !response.status().is_success() {
+                known_servers().remove(&self.url);
+                return Ok(Answer::Refused(format!("it answered {}", response.status())));
+            }
             let too_large = || failed(format!("{name} sends more than {} GiB", limits::ARTIFACT_BYTES >> 30));
             let reply = transport::download(&name, response, limits::ARTIFACT_BYTES).await?.ok_or_else(too_large)?;
             match blocking(move || pack::index(name, reply)).await? {
@@ -154,13 +163,17 @@ impl Remote {
     /// Fetches commits with at least `depth` commits of their history. Returns `None` if the repository lacks one.
     pub(super) async fn fetch(&self, ids: &[ObjectId], depth: u32, content: Content) -> Result<Option<Objects>, Fault> {
         let has_all = |objects: &Objects| ids.iter().all(|id| objects.has_commit(*id));
-        if self.server().await?.advertisement.takes_any_commit() {
+        let advertisement = &self.server().await?.advertisement;
+        if advertisement.takes_any_commit() {
             match self.ask(ids, depth, content).await {
                 Ok(Answer::Pack(objects)) => return Ok(Some(*objects).filter(has_all)),
                 // These are git's own words for an object that it does not have.
                 Ok(Answer::Refused(why)) if why.contains("not our ref") => return Ok(None),
-                // Other servers refuse in other words, or with a status that looks like an outage.
-                Ok(Answer::Refused(_)) | Err(Fault { kind: FaultKind::Error(ErrorReason::Unreachable), .. }) => {}
+                Ok(Answer::Refused(_)) => {}
+                // A server of version 0 may refuse in a way that looks like an outage. On any other it is one, and is no
+                // reason to fetch the whole history.
+                Err(Fault { kind: FaultKind::Error(ErrorReason::Unreachable), .. })
+                    if !advertisement.is_version_2() => {}
                 Err(fault) => return Err(fault),
             }
         }

@@ -11,6 +11,7 @@ mod lfs;
 mod log;
 mod pack;
 mod packets;
+mod reviewed;
 mod scope;
 mod transport;
 mod tree;

@@ -14,7 +14,7 @@ use towpath_core::task::Fault;
 
 use super::history::Node;
 use super::no_revision;
-use super::packets::read_pack;
+use super::packets::{is_refusal, read_pack};
 use crate::http::{disk_fault, interrupted, root_cause};
 
 pub struct Objects {
@@ -42,7 +42,8 @@ pub fn index(name: String, reply: TempPath) -> Result<Answer, Fault> {
     drop(reply);
     let indexed = match indexed {
         Ok(indexed) => indexed,
-        Err(error) => return Ok(Answer::Refused(root_cause(&error))),
+        Err(error) if is_refusal(&error) => return Ok(Answer::Refused(root_cause(&error))),
+        Err(error) => return Err(interrupted(&name, &error)),
     };
     let bundle =
         indexed.and_then(|indexed| indexed.to_bundle().transpose()).map_err(|error| interrupted(&name, &error))?;

@@ -32,7 +32,12 @@ pub struct Advertisement {
 
 impl Advertisement {
     pub fn read(bytes: &[u8]) -> io::Result<Advertisement> {
-        let lines = text_lines(bytes)?;
+        let mut lines = text_lines(bytes)?;
+        // The web server writes this line and its flush packet before it starts git, which may then die.
+        if matches!(&lines[..], [first, flush, ..] if first.starts_with("# service") && flush.is_empty()) {
+            lines.drain(..2);
+        }
+        let lines = one_message(lines)?;
         if lines.iter().any(|line| line == "version 2") {
             let words = lines.iter().flat_map(|line| line.strip_prefix("fetch=").unwrap_or(line).split(' '));
             return Ok(Advertisement { refs: None, capabilities: words.map(str::to_owned).collect() });
@@ -80,7 +85,9 @@ pub fn list_request(prefixes: &[&str]) -> io::Result<Vec<u8>> {
 }
 
 pub fn read_list(bytes: &[u8]) -> io::Result<Refs> {
-    text_lines(bytes).map(|lines| refs_in(&lines))
+    let lines = one_message(text_lines(bytes)?)?;
+    let is_ref = |line: &String| line.split_once(' ').is_some_and(|(id, _)| ObjectId::from_hex(id.as_bytes()).is_ok());
+    if lines.iter().all(is_ref) { Ok(refs_in(&lines)) } else { Err(not_git()) }
 }
 
 fn command(name: &str, arguments: impl Iterator<Item = String>) -> io::Result<Vec<u8>> {
@@ -115,11 +122,28 @@ fn text_lines(bytes: &[u8]) -> io::Result<Vec<String>> {
     while !packets.inner_mut().is_empty() {
         lines.push(next_line(&mut packets)?.trim_end_matches('\n').to_owned());
     }
-    if lines.last().is_some_and(String::is_empty) {
-        Ok(lines)
-    } else {
-        Err(io::Error::other("the answer is cut short"))
+    if bytes.ends_with(b"0000") { Ok(lines) } else { Err(cut_short()) }
+}
+
+/// Returns the lines before the flush packet, which must come last and only once.
+fn one_message(mut lines: Vec<String>) -> io::Result<Vec<String>> {
+    match lines.pop() {
+        Some(last) if last.is_empty() && !lines.iter().any(String::is_empty) => Ok(lines),
+        _ => Err(cut_short()),
     }
+}
+
+fn cut_short() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the answer is cut short")
+}
+
+fn not_git() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "the answer is not in git's protocol")
+}
+
+/// Returns whether an error of [`read_pack`] holds the server's own words, rather than a reply that is cut or garbled.
+pub fn is_refusal(error: &io::Error) -> bool {
+    !matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData)
 }
 
 fn packet_lines<R: Read>(input: R) -> StreamingPeekableIter<R> {
@@ -131,7 +155,7 @@ fn packet_lines<R: Read>(input: R) -> StreamingPeekableIter<R> {
 /// Reads one packet line as text. A flush packet reads as empty.
 fn next_line(lines: &mut StreamingPeekableIter<impl Read>) -> io::Result<String> {
     let line = lines.read_line().transpose()?.and_then(Result::ok);
-    let line = line.ok_or_else(|| io::Error::other("the answer is not in git's protocol"))?;
+    let line = line.ok_or_else(not_git)?;
     Ok(String::from_utf8_lossy(line.as_slice().unwrap_or_default()).into_owned())
 }
 
@@ -190,6 +214,21 @@ mod tests {
         let tag = format!("{a} refs/tags/v peeled:{b}");
         assert_eq!(read_list(&framed(&[&tag, ""])).unwrap()["refs/tags/v"], Ref { id: a, peeled: b });
         assert!(read_list(&framed(&[&tag])).is_err() && read_list(b"").is_err());
+    }
+
+    #[test]
+    fn a_server_that_dies_after_the_service_line_has_not_listed_an_empty_repository() {
+        let service = "# service=git-upload-pack";
+        assert!(Advertisement::read(&framed(&[service, ""])).is_err());
+        assert!(read_list(&framed(&[service, ""])).is_err() && read_list(b"0001").is_err());
+        assert_eq!(Advertisement::read(&framed(&[service, "", ""])).unwrap().refs, Some(Refs::new()));
+        assert_eq!(read_list(b"0000").unwrap(), Refs::new());
+    }
+
+    #[test]
+    fn only_the_servers_own_words_are_a_refusal() {
+        let refuses = |reply: &str| is_refusal(&read_pack(reply.as_bytes(), |_| ()).unwrap_err());
+        assert_eq!(["000eERR no ref", "", "000dpack", "<html>"].map(refuses), [true, false, false, false]);
     }
 
     #[test]

@@ -1,5 +1,8 @@
 //! Decides which repositories get the registered source's credentials, and says what to do when one refuses.
 
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
 use towpath_core::hint::SCOPE;
 use towpath_core::source::Address;
 use towpath_core::state::ErrorReason;
@@ -31,6 +34,8 @@ pub struct Scope {
     pub allows_loopback: bool,
     /// Whether anybody may have written the commit, as with a pull request.
     pub is_untrusted: bool,
+    /// The repositories that a reviewed file names. For an untrusted commit, no other listed one gets the login.
+    pub reviewed: Mutex<BTreeSet<String>>,
     /// The verb that takes `--repository`: `register` or `serve`.
     pub verb: &'static str,
     pub limit: RateLimit,
@@ -42,13 +47,20 @@ impl Scope {
         self.home.as_ref().filter(|home| home.url.origin() == url.origin())
     }
 
-    /// Returns the home, if `repository` is the home or is listed beside it.
+    pub(crate) fn note_reviewed(&self, repository: &Url) {
+        self.reviewed.lock().unwrap_or_else(PoisonError::into_inner).extend(plain(repository.as_str()));
+    }
+
+    fn may_be_named(&self, name: &str) -> bool {
+        !self.is_untrusted || self.reviewed.lock().unwrap_or_else(PoisonError::into_inner).contains(name)
+    }
+
+    /// Returns the home, if `repository` is the home or is listed beside it and may have its login.
     fn home_of(&self, repository: &Url) -> Option<&Home> {
         let home = self.home_at(repository)?;
-        let name = plain(repository.as_str());
-        let is_listed = |name: &String| self.repositories.iter().any(|listed| covers(listed, name));
-        let is_home = home.url == *repository || (name.is_some() && name == plain(home.url.as_str()));
-        (is_home || name.as_ref().is_some_and(is_listed)).then_some(home)
+        let name = plain(repository.as_str()).filter(|name| self.may_be_named(name));
+        let is_listed = name.is_some_and(|name| self.repositories.iter().any(|listed| covers(listed, &name)));
+        (is_listed || is_same_repository(&home.url, repository)).then_some(home)
     }
 
     pub(super) fn login(&self, repository: &Url) -> Option<(String, String)> {
@@ -62,14 +74,21 @@ impl Scope {
             (Some(home), _) => home.if_denied.clone(),
             (None, Some(_)) => {
                 let allow = format!("towpath {} --repository {repository}{SCOPE}", self.verb);
-                format!("it was asked without credentials; if it is private, allow them with `{allow}`")
+                let merge = if self.is_untrusted { ", and add it to the registered branch as a submodule" } else { "" };
+                format!("it was asked without credentials; if it is private, allow them with `{allow}`{merge}")
             }
             (None, None) => "it must be public, because credentials go only to the registered host".to_owned(),
         };
-        let is_missing = matches!(status.as_u16(), 404 | 410) && self.home_of(repository).is_some();
+        // Any other repository may only be hidden from the token, and must be asked again once the token may read it.
+        let is_home = self.home.as_ref().is_some_and(|home| is_same_repository(&home.url, repository));
+        let is_missing = matches!(status.as_u16(), 404 | 410) && is_home;
         let reason = if is_missing { ErrorReason::MissingResource } else { ErrorReason::AccessDenied };
         Fault::error(reason, format!("{name} answered {status}; {advice}"))
     }
+}
+
+pub(super) fn is_same_repository(one: &Url, other: &Url) -> bool {
+    one == other || plain(one.as_str()).is_some_and(|name| plain(other.as_str()) == Some(name))
 }
 
 /// Returns the address without `.git`. Returns `None` for one that a server might read as another path.

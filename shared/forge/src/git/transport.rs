@@ -79,13 +79,13 @@ impl Scope {
             }
             // Only the registered host may say how long the whole source must wait.
             let is_limited = !status.is_success() && is_home && self.limit.record(response.headers());
-            if is_limited || status == StatusCode::TOO_MANY_REQUESTS {
+            if is_limited || (is_home && status == StatusCode::TOO_MANY_REQUESTS) {
                 let advice = self.home_at(&url).filter(|home| home.login.is_none());
                 let advice = advice.map(|home| format!("; {}", home.if_denied)).unwrap_or_default();
                 return Err(Fault::waiting(WaitReason::Backoff, format!("{name} is limiting requests{advice}")));
             }
             let is_down = status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
-            if is_down || status == StatusCode::REQUEST_TIMEOUT {
+            if is_down || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) {
                 return Err(Fault::unreachable(format!("{name} answered {status}")));
             }
             return Ok(Reply { response, has_left_origin });

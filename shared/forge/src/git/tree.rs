@@ -55,6 +55,18 @@ impl Objects {
         Ok(Some(self.read(id)?).filter(|content| is_file && content.len() <= limits::FILE_BYTES).unwrap_or_default())
     }
 
+    /// Returns the commit that is recorded for the submodule at `path`.
+    pub fn gitlink(&self, commit: ObjectId, path: &str) -> Result<Option<ObjectId>, Fault> {
+        let (mut id, mut kind) = (self.root(commit)?, EntryKind::Tree);
+        for name in path.split('/') {
+            let tree = if kind == EntryKind::Tree { self.read(id)? } else { return Ok(None) };
+            let entries = TreeRef::from_bytes(&tree, Kind::Sha1).map_err(self.damaged())?.entries;
+            let Some(entry) = entries.iter().find(|it| it.filename == name) else { return Ok(None) };
+            (id, kind) = (entry.oid.to_owned(), entry.mode.kind());
+        }
+        Ok((kind == EntryKind::Commit).then_some(id))
+    }
+
     /// Writes a commit's files under `mount`, which is empty or ends in a slash. It does not recurse, because a commit
     /// can nest folders deep enough to overflow the stack.
     pub fn write(&self, commit: ObjectId, mount: &str, output: &mut Output) -> Result<Elsewhere, Fault> {

@@ -118,4 +118,8 @@ impl Sources for LocalSources {
     fn retry_at(&self, source: &Source) -> Option<Timestamp> {
         self.remote.retry_at(source)
     }
+
+    fn api_retry_at(&self, source: &Source) -> Option<Timestamp> {
+        self.remote.api_retry_at(source)
+    }
 }

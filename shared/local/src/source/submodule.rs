@@ -28,9 +28,19 @@ pub(super) fn trust(packer: &Packer, parent: &Repository, stored: &TreeEntry) ->
     })))
 }
 
-/// Returns whether `.gitmodules` tells a clone to leave the submodule at `path` empty.
+/// Returns whether a clone leaves the submodule at `path` empty, because `.gitmodules` says so or does not name it.
 pub(super) fn is_never_cloned(parent: &Repository, path: &str) -> bool {
-    module(&parent.git, parent.revision.as_deref().unwrap_or_default(), path).is_some_and(|it| it.is_never_cloned)
+    let revision = parent.revision.as_deref().unwrap_or_default();
+    module(&parent.git, revision, path).map_or_else(|| is_unnamed(&parent.git, revision, path), |it| it.is_never_cloned)
+}
+
+/// A `.gitmodules` that git cannot read may well name the submodule, so it does not count.
+fn is_unnamed(git: &Git, revision: &str, path: &str) -> bool {
+    let (blob, end) = (format!("{revision}:.gitmodules"), format!(".path\n{path}"));
+    match git.output(&["config", "--blob", &blob, "--null", "--list"]) {
+        Ok(listed) => !file_name::from_bytes(&listed).split('\0').any(|setting| setting.ends_with(&end)),
+        Err(_) => git.line(&["rev-parse", "--verify", &blob]).is_err(),
+    }
 }
 
 /// Returns a repository that contains the submodule's commit, with its working tree if it has one. The error says why
@@ -47,7 +57,8 @@ pub(super) fn find(
         return Ok((git, checkout));
     }
     let revision = parent.revision.as_deref().unwrap_or_default();
-    let Module { name, url, .. } = module(&parent.git, revision, &stored.path).ok_or(".gitmodules does not name it")?;
+    let Module { name, url, .. } =
+        module(&parent.git, revision, &stored.path).ok_or("its section in .gitmodules is not valid")?;
     let kept = parent.git_folders.iter().map(|folder| Git::bare(folder.join("modules").join(path_of(&name))));
     if let Some(git) = kept.into_iter().find(has_commit) {
         return Ok((git, None));

@@ -37,6 +37,7 @@ pub fn register(tx: &mut Transaction, previous: &Previous, new: &Registration, b
         // The rate limit that the old token or repository reached does not apply to the new one.
         source::end_pause(tx, FollowedRef::branch(name));
         source::end_pause(tx, FollowedRef::other_triggers(name));
+        source::end_pause(tx, FollowedRef::pull_requests(name));
     }
     tx.put(&keys::registration(name), new);
 

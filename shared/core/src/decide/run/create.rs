@@ -64,6 +64,8 @@ pub fn create(tx: &mut Transaction, new: &NewRun) -> RunId {
                 since
             };
     }
+    let pull = new.spec.scope.pull_request().and_then(|number| tx.peek(&keys::pull_request(&new.pipeline, number)));
+    record.options.is_for_fork = pull.is_some_and(|it| it.pull.is_fork);
     record.reports = report::should_report(tx, &record);
     tx.effects.acquire.extend((!record.state.has_ended()).then(|| run.clone()));
     if new.spec.scope.is_default() {

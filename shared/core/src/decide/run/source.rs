@@ -141,7 +141,8 @@ pub fn note_unreadable(tx: &mut Transaction, followed: FollowedRef, fault: &Faul
 
 fn what_is_stopped(cursor: &Cursor, followed: FollowedRef) -> &'static str {
     match &cursor.reviewed {
-        _ if followed.trigger != PUSH_TRIGGER => "triggers other than `push` may start no run",
+        _ if followed == FollowedRef::pull_requests(followed.pipeline) => "pull requests may start no run",
+        _ if followed.trigger != PUSH_TRIGGER => "tags, other branches and schedules may start no run",
         Some(reviewed) if !reviewed.triggering.triggers.is_empty() => "no trigger starts a run",
         _ => "pushes start no run",
     }
@@ -149,9 +150,11 @@ fn what_is_stopped(cursor: &Cursor, followed: FollowedRef) -> &'static str {
 
 /// Returns the warnings about the source that `status` shows.
 pub fn warnings(tx: &mut Transaction, pipeline: &str) -> Vec<String> {
-    let [branch, others] = [FollowedRef::branch(pipeline), FollowedRef::other_triggers(pipeline)];
+    let branch = FollowedRef::branch(pipeline);
     let of_branch = cursor(tx, branch);
-    let of_others = of_branch.reviewed.as_ref().and_then(|_| warning(&cursor(tx, others), others));
+    let others = [FollowedRef::other_triggers(pipeline), FollowedRef::pull_requests(pipeline)];
+    let others = others.into_iter().filter(|_| of_branch.reviewed.is_some());
+    let of_others = others.filter_map(|followed| warning(&cursor(tx, followed), followed));
     warning(&of_branch, branch).into_iter().chain(of_others).collect()
 }
 

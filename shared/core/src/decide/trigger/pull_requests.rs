@@ -52,7 +52,7 @@ impl PullRequestTriggers {
     /// Returns whether the record is of the source that is followed now. Another source knows nothing of that pull
     /// request, so its silence is no close. `serve` on another branch must not delete every preview.
     pub fn is_from_here(&self, record: &PullRequestRecord) -> bool {
-        record.source.is_empty() || record.source == self.source
+        record.is_from(&self.source)
     }
 
     /// Returns the triggers that follow the branch that the pull request goes into.
