@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towpath_core::plan::Plan;
+use towpath_core::plan::{Plan, Step};
 use towpath_core::yaml::{self, Node};
 use towpath_import::{Imported, Options, import};
 
@@ -14,8 +14,11 @@ pub fn check(bytes: &[u8]) -> bool {
         let imported = crate::file::read_as_saved(bytes, |bytes| {
             import(bytes, &options).map(|imported| (imported, Vec::new())).map_err(|fault| vec![fault])
         })?;
-        let plan = pipeline::plan(imported.file.as_bytes()).unwrap_or_else(|| panic!("refused:\n{}", imported.file));
-        accounts_for_each_step(&imported, &plan);
+        pipeline::plan(imported.file.as_bytes()).unwrap_or_else(|| panic!("refused:\n{}", imported.file));
+        let (definition, _) = towpath_core::definition::parse(imported.file.as_bytes()).unwrap();
+        accounts_for_each_step(&imported, &Vec::from_iter(definition.plans().flat_map(|plan| &plan.steps)));
+        // The plan of `push` lacks the stages that only another trigger or a person starts.
+        let plan = definition.plans().max_by_key(|plan| plan.steps.len()).cloned()?;
         Some((imported, plan))
     });
     let Some((imported, plan)) = in_order else { return false };
@@ -39,21 +42,21 @@ pub fn check(bytes: &[u8]) -> bool {
     true
 }
 
-fn accounts_for_each_step(imported: &Imported, plan: &Plan) {
-    let ids = BTreeSet::from_iter(plan.steps.iter().map(|step| &step.id));
+fn accounts_for_each_step(imported: &Imported, steps: &[&Step]) {
+    let ids = BTreeSet::from_iter(steps.iter().map(|step| &step.id));
     let remarks = imported.placeholders.iter().chain(&imported.notes).flat_map(|remark| &remark.steps);
     let named = BTreeSet::from_iter(imported.actions.iter().flat_map(|moved| &moved.steps).chain(remarks));
     assert!(named.is_subset(&ids), "{named:?} are not all in\n{}", imported.file);
     let listed = BTreeSet::from_iter(imported.placeholders.iter().flat_map(|remark| &remark.steps));
-    let marked = BTreeSet::from_iter(plan.steps.iter().filter(|step| step.placeholder.is_some()).map(|step| &step.id));
+    let marked = BTreeSet::from_iter(steps.iter().filter(|step| step.placeholder.is_some()).map(|step| &step.id));
     assert_eq!(listed, marked, "the placeholders of\n{}", imported.file);
 }
 
 fn keeps_the_order_of_stages(imported: &Imported, plan: &Plan) {
-    let index = |id: &String| plan.steps.iter().position(|step| step.id == *id).unwrap();
+    let index = |id: &String| plan.steps.iter().position(|step| step.id == *id);
     let mut before = BTreeSet::new();
     for stage in imported.actions.chunk_by(|one, next| one.stage == next.stage) {
-        let steps = Vec::from_iter(stage.iter().flat_map(|moved| &moved.steps).map(index));
+        let steps = Vec::from_iter(stage.iter().flat_map(|moved| &moved.steps).filter_map(index));
         for &step in &steps {
             assert!(before.is_subset(&earlier(plan, step)), "{} is early in\n{}", plan.steps[step].id, imported.file);
         }

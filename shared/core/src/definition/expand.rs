@@ -99,14 +99,14 @@ fn url(text: &Text, scope: &mut Scope) -> Option<Template> {
     let reads = scope.reads.split_off(known);
     scope.reads.extend(reads.into_iter().filter(|read| !own.is_empty() && !own.contains(&read.source)));
     let is_address = match template.as_ref()?.0.first() {
-        Some(Part::Text(start)) => start.starts_with("https://") || start.starts_with("http://"),
+        Some(Part::Text(start)) => ["https://", "http://", "file://"].iter().any(|it| start.starts_with(it)),
         // A var that is empty in one environment gives that lane no address.
         None => return None,
         Some(_) => true,
     };
     if !is_address && scope.faults.is_new(text.position, "url") {
         let cause = format!("`url` is not a web address{}", scope.in_environment());
-        scope.faults.error(text.position, cause, "begin it with `https://` or `http://`, or with an output");
+        scope.faults.error(text.position, cause, "begin it with `https://`, `http://` or `file://`, or with an output");
     }
     template
 }
