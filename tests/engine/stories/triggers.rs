@@ -299,3 +299,21 @@ fn a_commit_without_a_pipeline_file_runs_under_that_of_the_head_by_an_override()
         start(&world, |it| (it.revision, it.overrides, it.reason) = (Some(revision), overrides, Some("why".into())));
     world.expect(run.unwrap(), "succeeded", &[]);
 }
+
+#[test]
+fn a_tag_or_a_head_that_a_person_starts_first_is_not_released_again_with_the_default_inputs() {
+    let world = World::new(INPUTS);
+    world.push_main();
+    let large = |trigger: &str, revision: Option<&str>| {
+        let (trigger, revision) = (Some(trigger.to_owned()), revision.map(str::to_owned));
+        let inputs = [("size".to_owned(), "large".to_owned())].into();
+        start(&world, |it| (it.trigger, it.revision, it.inputs) = (trigger, revision, inputs)).unwrap();
+    };
+    let head = world.fake().commit("second", &world.files);
+    world.fake().tag("v1", &head);
+    large("push", None);
+    large("release", Some("v1"));
+    assert_eq!(world.poll(), [0; 0]);
+    assert_eq!([world.push_main(), world.push_tag("v2")], [[4], [5]]);
+    assert_eq!(values(&world, "app.deploy", "SIZE"), ["small", "large", "large", "small", "small"]);
+}

@@ -123,7 +123,7 @@ impl<'d, 'a> RunContext<'d, 'a> {
         let overrides = overrides.collect::<Vec<_>>().join(",");
         let overrides = if overrides.is_empty() { overrides } else { format!(" --override {overrides} --reason TEXT") };
         let origin = match spec.scope.pull_request() {
-            Some(number) => format!(" --pull-request {number}"),
+            Some(number) => format!(" --trigger {} --pull-request {number}", shell_word(&spec.trigger.name)),
             None if spec.trigger.name == PUSH_TRIGGER => revision,
             None => format!(" --trigger {}{revision}", shell_word(&spec.trigger.name)),
         };

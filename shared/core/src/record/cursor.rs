@@ -60,6 +60,9 @@ pub struct Cursor {
     /// It is `None` until a pipeline file at the branch's head first has triggers or further sources.
     #[serde(skip_serializing_if = "is_default")]
     pub reviewed: Option<ReviewedFile>,
+    /// The revisions of all sources of a run that a person started with inputs before the head had been handled.
+    #[serde(skip_serializing_if = "is_default")]
+    pub started_by_hand: Vec<String>,
 }
 
 /// The last valid pipeline file at the head of the registered branch. It sets the rules for commits that have not been
@@ -85,6 +88,9 @@ pub struct RefIndex {
     pub prefixes: Vec<String>,
     /// The digest of the last listing that held nothing new. An idle poll finds it equal, and reads no shard.
     pub digest: String,
+    /// For each trigger, the ref and the revision that a person started before a poll had seen them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub started_by_hand: BTreeMap<String, (String, String)>,
 }
 
 /// A part of the refs that have been seen, by a digest of the ref's name. A branch has the start of its revision. A tag

@@ -36,6 +36,11 @@ pub fn comment_body(view: &PullRequestView) -> String {
     let mut blocks = vec![marker(view.pipeline), format!("### towpath: {}{head}", code(view.pipeline))];
     blocks.extend(view.record.filter(|record| record.is_open).and_then(awaiting));
     let has_previews = view.record.is_some_and(|record| record.teardown.is_none() && record.removed.is_none());
+    let is_skipped = |record: &&PullRequestRecord| {
+        let is_settled = record.is_open && record.due.is_empty() && record.awaiting.is_none() && !view.runs.is_empty();
+        is_settled && view.runs.iter().all(|run| run.record.spec.revision() != record.pull.head)
+    };
+    blocks.extend(view.record.filter(is_skipped).map(|_| "No trigger or stage runs for this commit.".to_owned()));
     let runs = &view.runs[..view.runs.len().min(MOST_RUNS)];
     for run in runs {
         let (record, room) = (&run.record, TABLE_BYTES / runs.len() / 2);

@@ -66,7 +66,8 @@ impl Engine {
         let plan = self.add_source_digests(plan, &spec.archive().key).await?;
         let plan = Ok(self.store_plan(plan).await?);
         let (nonce, options) = (self.nonce(), RunOptions { all, ..RunOptions::default() });
-        self.create(&NewRun { pipeline, plan, spec, nonce, warnings, auto_approve, options, only: Vec::new() }).await
+        let new = NewRun { pipeline, plan, spec, nonce, warnings, auto_approve, options, only: Vec::new() };
+        self.create(&new, |_, _| {}).await
     }
 
     /// Records that the pipeline's file was released under another pipeline name. No lane then counts as unchanged
@@ -87,11 +88,12 @@ impl Engine {
         self.session().apply(|tx| rules::cursor(tx, FollowedRef::branch(pipeline))).await
     }
 
-    /// Creates a run that a person asked for.
-    pub(crate) async fn create(&self, new: &NewRun) -> Result<RunId> {
+    /// Creates a run that a person asked for. `also` is applied in the same commit.
+    pub(crate) async fn create(&self, new: &NewRun, also: fn(&mut Transaction, &NewRun)) -> Result<RunId> {
         let rule = |tx: &mut Transaction| {
             let number = new.spec.scope.pull_request();
             number.map_or(Ok(()), |number| check_may_run(tx, &new.pipeline, number, new.spec.revision()))?;
+            also(tx, new);
             Ok(create::create(tx, new))
         };
         self.request_session().apply(rule).await?.map_err(
@@ -115,7 +117,11 @@ impl Engine {
         }
         let keeps_order = own.source_outage.is_none_or(|outage| now < outage.since + ORDER_KEPT_FOR);
         let poll = Poll { registration: &registration, head, reviewed, keeps_order, is_behind: AtomicBool::new(false) };
-        if cursor.source_error.is_some() {
+        // The fault may be that of a further source, which only some triggers need.
+        let is_head_handled = cursor.source_error.is_none()
+            || (!reviewed.triggering.sources.is_empty()
+                && self.ports.sources.head(&registration.primary_source()).await.is_ok_and(|now| now == cursor.pushed));
+        if !is_head_handled {
             // No run starts under a pipeline file that may be out of date, but a close needs no file.
             if rules::is_paused(&of_pulls, now) {
                 return Ok(());

@@ -1,8 +1,8 @@
 //! Applies the result of polling a pipeline's source: a new run, no change, or an outage.
 
 use super::create::{self, NewRun};
-use crate::decide::{Transaction, journal};
-use crate::record::{Cursor, Fetching, FollowedRef, ReviewedFile, SourceOutage, keys};
+use crate::decide::{Transaction, journal, refs};
+use crate::record::{Cursor, Fetching, FollowedRef, ReviewedFile, RunSpec, SourceOutage, keys};
 use crate::registration::{PUSH_TRIGGER, short_revision};
 use crate::source::{Settings, Source};
 use crate::task::{Fault, FaultKind};
@@ -97,11 +97,34 @@ pub fn push(tx: &mut Transaction, followed: FollowedRef, push: &Push) {
     let before = cursor(tx, followed);
     let is_repeat =
         push.digest.is_some() && (&push.digest, &push.reviewed) == (&before.pushed_digest, &before.reviewed);
-    if let Some(run) = push.run.as_ref().filter(|_| !is_repeat) {
+    if let Some(run) = push.run.as_ref().filter(|run| !is_repeat && revisions(&run.spec) != before.started_by_hand) {
         create::create(tx, run);
     }
     let (pushed, pushed_digest, reviewed) = (Some(push.revision.clone()), push.digest.clone(), push.reviewed.clone());
     change_cursor(tx, followed, |cursor| *cursor = Cursor { pushed, pushed_digest, reviewed, ..Cursor::default() });
+}
+
+fn revisions(spec: &RunSpec) -> Vec<String> {
+    let sources = [&spec.sources.primary].into_iter().chain(spec.sources.others.values());
+    sources.map(|source| source.commit.revision.clone()).collect()
+}
+
+/// Lets a whole run that a person starts count as the run of its ref, if no poll has seen that yet. The poll's run would
+/// come later, and would replace the person's inputs with the defaults.
+pub fn note_manual_start(tx: &mut Transaction, new: &NewRun) {
+    let (spec, followed) = (&new.spec, FollowedRef::branch(&new.pipeline));
+    if new.plan.is_err() || new.options.only.is_some() || !spec.scope.is_default() {
+        return;
+    }
+    if spec.trigger.name != PUSH_TRIGGER {
+        return refs::note_manual_start(tx, &new.pipeline, spec);
+    }
+    if !spec.inputs.is_empty()
+        && !new.options.is_off_head
+        && cursor(tx, followed).pushed.as_deref() != Some(spec.revision())
+    {
+        change_cursor(tx, followed, |cursor| cursor.started_by_hand = revisions(spec));
+    }
 }
 
 /// Records that the source is readable but lacks the registered branch or object. That is normal before the first push,
@@ -143,7 +166,7 @@ fn what_is_stopped(cursor: &Cursor, followed: FollowedRef) -> &'static str {
     match &cursor.reviewed {
         _ if followed == FollowedRef::pull_requests(followed.pipeline) => "pull requests may start no run",
         _ if followed.trigger != PUSH_TRIGGER => "tags, other branches and schedules may start no run",
-        Some(reviewed) if !reviewed.triggering.triggers.is_empty() => "no trigger starts a run",
+        Some(reviewed) if !reviewed.triggering.triggers.is_empty() => "pushes start no run, and other triggers may not",
         _ => "pushes start no run",
     }
 }

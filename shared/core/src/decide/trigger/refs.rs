@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::decide::Transaction;
 use crate::decide::create::{self, NewRun};
 use crate::forge::{BRANCHES, TAGS};
-use crate::record::{RefIndex, RefShard, digest, keys};
+use crate::record::{RefIndex, RefShard, RunSpec, digest, keys};
 use crate::trigger::{TriggerRule, Triggering};
 
 const SHARDS: &str = "0123456789abcdef";
@@ -137,7 +137,7 @@ pub fn find_new(
     }
     let (repository, prefixes) = (listing.repository.clone(), listing.prefixes.clone());
     let digest = if new.is_empty() { listed } else { String::new() };
-    let mut index = RefIndex { serial: before.serial, repository, prefixes, digest };
+    let mut index = RefIndex { repository, prefixes, digest, ..before.clone() };
     index.serial += u64::from(tx.has_changes() || index != before);
     tx.put(&id, &index);
     new.sort_by(|a, b| version_order(&a.full_name).cmp(&version_order(&b.full_name)));
@@ -147,12 +147,32 @@ pub fn find_new(
 /// Creates a ref's runs, and remembers the ref. Returns the index's new serial, or `None` as [`find_new`] does.
 pub fn start(tx: &mut Transaction, pipeline: &str, serial: u64, new: &NewRef, runs: &[NewRun]) -> Option<u64> {
     let id = keys::ref_index(pipeline);
-    let index = tx.peek(&id).filter(|index| index.serial == serial)?;
+    let mut index = tx.peek(&id).filter(|index| index.serial == serial)?;
     let (shard, key, value) = entry(&new.full_name, &new.revision);
     tx.update(&keys::ref_shard(pipeline, shard), |entries| drop(entries.insert(key, value)));
+    for run in runs {
+        // A run of any other ref undoes what the person released, so their ref then needs its own run after all.
+        let by_hand = index.started_by_hand.remove(&run.spec.trigger.name);
+        if by_hand != Some((new.short_name().to_owned(), new.revision.clone())) {
+            create::create(tx, run);
+        }
+    }
     tx.put(&id, &RefIndex { serial: serial + 1, ..index });
-    runs.iter().for_each(|run| drop(create::create(tx, run)));
     Some(serial + 1)
+}
+
+/// Lets a run that a person starts count as the run of its tag or branch, if no poll has seen that ref yet.
+pub(crate) fn note_manual_start(tx: &mut Transaction, pipeline: &str, spec: &RunSpec) {
+    let id = keys::ref_index(pipeline);
+    let (Some(mut index), Some(name)) = (tx.peek(&id), &spec.trigger.reference) else { return };
+    let is_seen = [TAGS, BRANCHES].into_iter().any(|prefix| {
+        let (shard, key, value) = entry(&format!("{prefix}{name}"), spec.revision());
+        tx.peek(&keys::ref_shard(pipeline, shard)).is_some_and(|entries| entries.get(&key) == Some(&value))
+    });
+    if !is_seen {
+        index.started_by_hand.insert(spec.trigger.name.clone(), (name.clone(), spec.revision().to_owned()));
+        tx.put(&id, &index);
+    }
 }
 
 #[cfg(test)]

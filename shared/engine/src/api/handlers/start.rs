@@ -6,6 +6,7 @@
 use towpath_core::decide::create::{self, NewRun};
 use towpath_core::decide::pull_requests::{self, PullRequestTriggers};
 use towpath_core::decide::rebuilds::{self, Selection};
+use towpath_core::decide::source::note_manual_start;
 use towpath_core::definition;
 use towpath_core::hint::{SCOPE, shell_word};
 use towpath_core::record::{Override, RunOptions, keys};
@@ -48,7 +49,7 @@ impl StartRun {
             _ => None,
         };
         let options = RunOptions { all: true, only, overrides: request.overrides.clone(), reason, ..new.options };
-        Ok(cx.engine.create(&NewRun { options, only: request.only.clone(), ..new }).await?.number)
+        Ok(cx.engine.create(&NewRun { options, only: request.only.clone(), ..new }, note_manual_start).await?.number)
     }
 }
 
