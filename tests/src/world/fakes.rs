@@ -384,6 +384,7 @@ impl Sources for Fakes {
 
     async fn commits(&self, _: &Source, from: &str, to: &str, limit: usize) -> Result<Vec<Commit>, Fault> {
         self.call(|state| {
+            state.source_fault.clone().map_or(Ok(()), Err)?;
             let between = &state.ancestors(state.revision(to)?) - &state.ancestors(state.revision(from)?);
             Ok(between.into_iter().rev().take(limit).map(|index| state.revisions[index].commit.clone()).collect())
         })
