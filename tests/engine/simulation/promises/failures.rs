@@ -42,7 +42,7 @@ impl Evidence<'_> {
                 let sibling = step.id.strip_suffix(".y").map(|parent| format!("{parent}.x"));
                 let is_free = progress.is_open(lane)
                     && progress.needs_done(lane, planned)
-                    && sibling.is_none_or(|sibling| progress.succeeded(&sibling));
+                    && sibling.is_none_or(|sibling| progress.succeeded(&sibling) && !self.was_restarted(run, lane));
                 let halted = lanes_with(|state| state == StepState::Skipped(SkipReason::Halted));
                 // A refusal to remove commits stops all the steps of its lane.
                 let is_refusal = |it: &StepStatus| it.lane == step.lane && it.kind != "approval";

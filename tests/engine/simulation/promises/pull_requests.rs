@@ -84,7 +84,9 @@ impl Evidence<'_> {
         for number in self.closed_pull_requests() {
             for item in self.records {
                 let is_own = item.key.sort.split('#').next().unwrap().ends_with(&format!("@pr-{number}"));
-                require!(!is_own, "{} is left of pull request {number}", item.key);
+                // The scope's record in the partition of run 0 stays, because `runs` finds the old runs through it.
+                let is_left = is_own && item.key.partition.starts_with("pipeline#");
+                require!(!is_left, "{} is left of pull request {number}", item.key);
                 if item.key.sort == format!("{}{number}", keys::PULL_REQUEST) {
                     let record: PullRequestRecord = decode(&item.key, item.body.as_bytes()).unwrap();
                     return Err(format!("pull request {number} is closed, and still has {record:?}"));

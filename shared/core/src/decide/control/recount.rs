@@ -7,7 +7,8 @@ use crate::decide::context::RunContext;
 use crate::decide::step::outcome::outcome_of;
 use crate::plan::{LaneIx, StepIx};
 use crate::record::{
-    Ending, HistoryEntry, IndexSet, LaneProgress, LaneWork, Outcome, Recount, StageProgress, StepRecord, Work,
+    Ending, HistoryEntry, IndexSet, LaneProgress, LaneWork, Outcome, Recount, StageProgress, StepRecord, StepSummary,
+    Work,
 };
 use crate::state::{SkipReason, StepState};
 
@@ -113,7 +114,7 @@ impl RunContext<'_, '_> {
         self.push(Work::ResetChildren { step, plan, next: next + 1 });
         let child = self.child(step, &children, next);
         self.put_step(&if child.state == StepState::Succeeded {
-            let counted = Default::default();
+            let counted = StepSummary { approved: child.counted.approved, ..StepSummary::default() };
             StepRecord { state: StepState::Pending, done_before: true, needs_met: 0, began: None, counted, ..child }
         } else {
             child.reset()
