@@ -22,7 +22,7 @@ choose_rig() {
 }
 
 # Copies the functions from a build folder to a new folder. They are stripped, because the emulator holds each function
-# in memory and unpacks it again.
+# in memory and unpacks it again. They are zipped, or every test that deploys would compress their 450 MB again.
 copy_functions() {
     local source function
     [[ -x $1/driver ]] || fail "$1 has no functions; run: cargo build --workspace --all-targets"
@@ -30,7 +30,10 @@ copy_functions() {
     for source in "$root"/functions/src/bin/*.rs; do
         function=$(basename "$source" .rs)
         # An earlier release may not have them all. `towpath deploy` names any that it misses.
-        [[ ! -x $1/$function ]] || strip -o "$2/$function" "$1/$function"
+        [[ -x $1/$function ]] || continue
+        mkdir "$2/$function"
+        strip -o "$2/$function/bootstrap" "$1/$function"
+        (cd "$2/$function" && python3 -m zipfile --create bootstrap.zip bootstrap && rm bootstrap)
     done
 }
 

@@ -123,8 +123,9 @@ impl RunContext<'_, '_> {
     pub(crate) fn waits_for_tests(&mut self, lane: LaneIx, record: &LaneRecord) -> bool {
         let (me, older) = (self.number(), record.last_run());
         let is_intact = !record.is_last_run_undone() && record.contents().is_some_and(|contents| contents.is_complete);
+        let holds_other_release = older != me && is_intact && record.is_released_by_last_run();
         if !self.may_be_tested(lane, record)
-            || !(older != me && is_intact && record.is_released_by_last_run())
+            || !holds_other_release
             || self.is_urgent(lane)
             || self.hold(lane).is_some()
             || !self.is_under_way(older)
