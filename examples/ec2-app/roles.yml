@@ -65,9 +65,9 @@ Resources:
                 Action:
                   - codecommit:GetBranch
                   - codecommit:GetCommit
-                  - codecommit:GetPullRequest
                   - codecommit:GetRepository
                   - codecommit:GitPull
+                  - codecommit:GetPullRequest
                   - codecommit:ListPullRequests
                 Resource:
                   - !Sub "arn:${AWS::Partition}:codecommit:${AWS::Region}:${AWS::AccountId}:ec2-app"
