@@ -32,5 +32,6 @@ mod signing_in;
 mod sources;
 mod stacks;
 mod templates;
+mod triggers;
 mod uninstall;
 mod verbs;

@@ -143,3 +143,40 @@ stages:
     assert_eq!(project.wait_for_run(3, "succeeded")["sources"]["config"], revision);
     assert_eq!(project.marks("limits").last().unwrap(), "20 Raise it to $(20)");
 }
+
+#[test]
+fn a_pull_request_that_reaches_for_production_fails_and_one_that_is_reopened_is_deployed_again() {
+    let site = Project::example("previews");
+    let reviewed = site.commit("first");
+    let _server = Server::start(&site);
+    site.wait_for_run(1, "succeeded");
+    site.git(&["switch", "-c", "change"]);
+    site.write(
+        "towpath.yml",
+        site.read("towpath.yml")
+            .replace("triggers: [release]", "triggers: [release, review]")
+            .replace("live: {}", "live: {preview: true}"),
+    );
+    site.git(&["update-ref", "refs/pull/2/head", &site.commit("Deploy to production")]);
+    assert_eq!(site.wait_for_run(2, "failed")["steps"], json!([]));
+
+    for run in [3, 5] {
+        site.git(&["update-ref", "refs/pull/2/head", &reviewed]);
+        let page = preview_page(&site.wait_for_run(run, "succeeded"));
+        assert!(page.exists());
+        site.git(&["update-ref", "-d", "refs/pull/2/head"]);
+        site.wait_for_run(run + 1, "succeeded");
+        assert!(!page.exists());
+    }
+    assert!(!site.path(".towpath/targets/live").exists());
+}
+
+#[test]
+fn a_schedule_starts_a_run_under_serve() {
+    let project = project(
+        "triggers: {often: {schedule: '* * * * *'}}\nstages: {scan: {triggers: [often], steps: [run: 'true']}}",
+    );
+    project.commit("first");
+    let _server = Server::start(&project);
+    assert_eq!(project.wait_for_run(1, "succeeded")["cause"], "schedule");
+}
