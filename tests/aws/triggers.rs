@@ -87,15 +87,16 @@ fn twenty_pull_requests_and_a_fork_keep_apart_and_leave_nothing_although_no_even
     set(&twenty, "closed", false);
     rig::sweep();
     wait_for_runs(&pipeline, "teardown", "succeeded", 19);
+    // CloudFormation cannot call off a creation, so the teardown waits for its end.
+    assert!(followed().iter().any(|pull| pull["number"] == 20 && pull["state"] == "tearing_down"));
     rig::control("release", json!({"name": format!("{prefix}20")}));
     wait_for_runs(&pipeline, "teardown", "succeeded", 20);
-    wait_for_runs(&pipeline, "pull_request", "cancelled", 1);
     assert_eq!(stacks(&sandbox, &prefix).len(), 1);
     assert_eq!(followed().last().unwrap()["state"], "fork_waiting");
 
     set(&[1], "open", false);
     rig::sweep();
-    wait_for_runs(&pipeline, "pull_request", "succeeded", 21);
+    wait_for_runs(&pipeline, "pull_request", "succeeded", 22);
     assert_eq!(stacks(&sandbox, &prefix).len(), 2);
     set(&[1], "closed", false);
     set(&[21], "closed", true);
