@@ -38,6 +38,11 @@ def counting(target: int) -> Iterator[Proxy]:
         # Otherwise a reply's body waits 40 ms for the acknowledgement of its headers.
         disable_nagle_algorithm = True
 
+        def handle(self) -> None:
+            # A server that is being stopped resets its idle connections.
+            with suppress(ConnectionError):
+                super().handle()
+
         def forward(self) -> None:
             began, body = time.time(), self.rfile.read(int(self.headers.get("Content-Length", 0)))
             headers = {name: value for name, value in self.headers.items() if name.lower() not in OWN_HEADERS}
