@@ -118,8 +118,12 @@ class Scratch:
 
     def write(self, files: dict[str, bytes]) -> None:
         """Writes only the files that differ, so that cargo does not rebuild the others."""
+        source = self.folder / "source"
+        # A module that has become a folder would otherwise be there twice.
+        for stale in [path for path in source.rglob("*.rs") if str(path.relative_to(source)) not in files]:
+            stale.unlink()
         for name, content in files.items():
-            path = self.folder / "source" / name
+            path = source / name
             if not path.exists() or path.read_bytes() != content:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
